@@ -1,0 +1,3 @@
+from coral.cli import main
+
+main()

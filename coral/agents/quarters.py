@@ -1,0 +1,145 @@
+"""An agent's folders and its sandbox, which lives across turns and is replaced when it stops."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from coral.context import Handler, RunContext
+from coral.engine import disk
+from coral.engine.sandbox import Sandbox, Stop
+from coral.engine.spec import Image, Mount, Spec, sandbox_user
+from coral.errors import CoralError, Refused
+from coral.ledger import events
+from coral.network.policy import Policy, granted_routes
+from coral.sandbox import paths
+from coral.text import format_size, one_line
+
+MAX_REFUSALS_RECORDED = 100
+
+_PREPARE_SECONDS = 600
+_ROOM_TO_CLEAN_UP = 16 * 1024**2
+
+
+def make_writable_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        folder.mkdir(parents=True)
+    if os.getuid() == 0:
+        os.chown(folder, *sandbox_user())
+
+
+def granted_secrets(names: list[str]) -> dict[str, str]:
+    for name in names:
+        if name not in os.environ:
+            raise CoralError(f"sandbox.secrets names {name}, which is not set. Export it, and try again.")
+    return {name: os.environ[name] for name in names}
+
+
+class Quarters:
+    def __init__(
+        self,
+        context: RunContext,
+        image: Image,
+        watch: disk.DiskWatch,
+        agent_id: str,
+        handlers: Mapping[str, Handler],
+    ) -> None:
+        self.sandbox: Sandbox | None = None
+        self.began_over_disk_limit = False
+        self._context = context
+        self._image = image
+        self._watch = watch
+        self._agent_id = agent_id
+        self._handlers = dict(handlers)
+        self._folder = context.folder.agents / agent_id
+        self._open = contextlib.ExitStack()
+        self._refused = {target for agent, target, _ in context.state.refusals() if agent == agent_id}
+        if hosts := context.definition.sandbox.allow_hosts:
+            from coral.network.proxy import Proxy
+
+            policy = Policy(granted_routes(hosts, context.state.grants()))
+            self._handlers["proxy"] = context.guarded(Proxy(policy, self._record_refusal))
+
+    def open(self) -> Sandbox:
+        """Starts a sandbox if there is none. One that could not be prepared comes back stopped."""
+        if self.sandbox is None:
+            self.sandbox = sandbox = self._start()
+            try:
+                with sandbox.deadline(_PREPARE_SECONDS, "its worktree took too long to prepare"):
+                    self._prepare(sandbox)
+            except Refused as refusal:
+                sandbox.stop(
+                    Stop("worktree", f"its worktree could not be prepared: {one_line(str(refusal), 300)}")
+                )
+            except ConnectionError as error:
+                sandbox.explain(error)
+        return self.sandbox
+
+    def close(self) -> None:
+        self._open.close()
+        self.sandbox = None
+
+    def _start(self) -> Sandbox:
+        context, limit = self._context, self._context.limits.disk
+        own = {paths.WORKSPACE: self._folder / "work", paths.HOME: self._folder / "home"}
+        for folder in own.values():
+            make_writable_folder(folder)
+        used, shared_used = disk.usage([self._folder]), disk.usage(context.folder.shared)
+        self.began_over_disk_limit = used > limit
+        # Full shared folders are nobody's own to clear, so they turn read-only and the run goes on.
+        may_share = shared_used <= limit
+        mounts = [Mount(folder, target, writable=True) for target, folder in own.items()]
+        mounts.append(Mount(context.folder.public, paths.PUBLIC))
+        mounts += [
+            Mount(f, f"{paths.PUBLIC}/{f.name}", writable=True) for f in context.folder.shared if may_share
+        ]
+        identity = {"NAME": self._agent_id, "EMAIL": f"{self._agent_id}@coral.invalid"}
+        env = {
+            f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in identity.items()
+        }
+        env |= {"CORAL_AGENT_ID": self._agent_id, "CORAL_PUBLIC": paths.PUBLIC}
+        command = paths.python_command("supervisor", "agent")
+        spec = Spec(
+            "agent",
+            self._image,
+            command,
+            context.limits,
+            run_id=context.run_id,
+            mounts=mounts,
+            scratch=[paths.TEMP],
+            env=env,
+        )
+        sandbox = Sandbox(context.engine, spec, self._handlers)
+        self._open.callback(sandbox.close)
+
+        allowance = used + _ROOM_TO_CLEAN_UP if used > limit else limit
+        self._open.enter_context(
+            self._watch.quota([self._folder], used, allowance, lambda: sandbox.stop_at_limit("disk"))
+        )
+        if may_share:
+            full = Stop(
+                "disk", f"notes/ and skills/ hold more than {format_size(limit)}, and are now read-only"
+            )
+            self._open.enter_context(
+                self._watch.quota(context.folder.shared, shared_used, limit, lambda: sandbox.stop(full))
+            )
+        return sandbox
+
+    def _prepare(self, sandbox: Sandbox) -> None:
+        context = self._context
+        sandbox.channel.ask(
+            "prepare",
+            head=next(agent.head for agent in context.state.agents() if agent.id == self._agent_id),
+            branch=f"coral/{self._agent_id}",
+            # Sent over the channel, so that they are in no container's recorded configuration.
+            env=granted_secrets(context.definition.sandbox.secrets),
+            proxy="proxy" in self._handlers,
+        )
+
+    def _record_refusal(self, target: str, reason: str) -> None:
+        if target not in self._refused and len(self._refused) < MAX_REFUSALS_RECORDED:
+            self._refused.add(target)
+            event = events.ConnectionRefused(agent_id=self._agent_id, target=target, reason=reason)
+            self._context.ledger.append(event, "network/runtime")

@@ -1,0 +1,168 @@
+"""The typed definition of a run. docs/tasks.md describes each key."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    JsonValue,
+    model_validator,
+)
+
+from coral.fields import Size
+
+
+def _lower(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+def _matching(pattern: str, example: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(f"should be {example}")
+        return value
+
+    return AfterValidator(check)
+
+
+def _inside_seed(path: str) -> str:
+    normal = posixpath.normpath(path)
+    if normal.split("/")[0] in ("", ".", ".."):
+        raise ValueError("should be a path inside the seed, such as evaluate.py")
+    return normal
+
+
+_Number = BeforeValidator(_not_boolean)
+Count = Annotated[int, Field(ge=1, le=10**9), _Number]
+Seconds = Annotated[FiniteFloat, Field(ge=0, le=10**9), _Number]
+Text = Annotated[str, _matching(r"(?s).*\S.*", "some text")]
+Host = Annotated[
+    str,
+    BeforeValidator(_lower),
+    _matching(
+        r"(\*\.(?=.+\.))?[a-z0-9_-]+(\.[a-z0-9_-]+)*(:\d{1,5})?",
+        "a host such as example.com, *.example.com or example.com:8443, with no scheme or path",
+    ),
+]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _blank_means_default(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
+
+
+class TaskSection(Section):
+    name: Text
+    description: Text
+    tips: str = ""
+
+
+class Parallel(Section):
+    max_workers: Count = 1
+
+
+class GraderSection(Section):
+    entrypoint: Annotated[str, _matching(r"([\w.]+:\w+)?", "module:Class")] = ""
+    setup: list[Text] = []
+    timeout: Annotated[int, Field(ge=0, le=10**9), _Number] = 300
+    args: dict[str, JsonValue] = {}
+    private: list[Text] = []
+    protected: list[Annotated[str, AfterValidator(_inside_seed)]] = []
+    direction: Annotated[Literal["maximize", "minimize"], BeforeValidator(_lower)] = "maximize"
+    trust_submission: bool = False
+    max_pending_per_agent: Annotated[int, Field(ge=0), _Number] = 1
+    parallel: Parallel = Field(default_factory=Parallel)
+
+
+class RuntimeOptions(Section):
+    command: list[str] = []
+
+
+class AgentsSection(Section):
+    count: Annotated[Count, Field(le=1000)] = 1
+    runtime: Annotated[Literal["command"], BeforeValidator(_lower)] = "command"
+    runtime_options: RuntimeOptions = Field(default_factory=RuntimeOptions)
+
+    @property
+    def ids(self) -> list[str]:
+        return [f"agent-{number}" for number in range(1, self.count + 1)]
+
+
+class WorkspaceSection(Section):
+    repo_path: str = ""
+    data: list[Text] = []
+    setup: list[Text] = []
+    results_dir: Text = "./results"
+    run_dir: str = ""
+
+
+class Packages(Section):
+    apt: list[
+        Annotated[str, _matching(r"[a-z0-9][a-z0-9+.-]+(=[\w.+:~-]+)?", "a Debian package's name")]
+    ] = []
+    pip: list[Annotated[str, _matching(r"[A-Za-z0-9][^\n]*", "a requirement such as numpy>=2")]] = []
+
+
+class SandboxSection(Section):
+    """A limit that is not given is the operator's."""
+
+    image: Annotated[str, _matching(r"([a-z0-9][\w.:/@-]*)?", "an image's name, such as debian:13")] = ""
+    packages: Packages = Field(default_factory=Packages)
+    cpus: Annotated[FiniteFloat, Field(ge=0.01), _Number] | None = None
+    memory: Annotated[Size, Field(ge=32 * 1024**2)] | None = None
+    pids: Annotated[Count, Field(ge=32, le=4_000_000)] | None = None
+    disk: Size | None = None
+    gpus: Annotated[
+        int, Field(ge=-1), BeforeValidator(lambda value: -1 if _lower(value) == "all" else value)
+    ] = 0
+    allow_hosts: list[Host] = []
+    secrets: list[Annotated[str, _matching(r"[A-Za-z_][A-Za-z0-9_]*", "an environment variable's name")]] = []
+
+
+class StopSection(Section):
+    score_threshold: Annotated[FiniteFloat, _Number] | None = None
+    max_real_attempts: Count | None = None
+    max_seconds: Annotated[Seconds, Field(gt=0)] | None = None
+
+
+class RunSection(Section):
+    stop: StopSection = Field(default_factory=StopSection)
+
+
+class Definition(Section):
+    task: TaskSection
+    grader: GraderSection = Field(default_factory=GraderSection)
+    agents: AgentsSection = Field(default_factory=AgentsSection)
+    workspace: WorkspaceSection = Field(default_factory=WorkspaceSection)
+    sandbox: SandboxSection = Field(default_factory=SandboxSection)
+    run: RunSection = Field(default_factory=RunSection)
+
+
+def all_keys(section: type[Section] = Definition, prefix: str = "") -> list[str]:
+    """The dotted name of every key that holds a value."""
+    keys = []
+    for name, field in section.model_fields.items():
+        inner: Any = field.annotation
+        is_section = Section in getattr(inner, "__mro__", ())
+        keys += all_keys(inner, f"{prefix}{name}.") if is_section else [prefix + name]
+    return keys

@@ -1,0 +1,183 @@
+"""What a blueprint asks for beyond its sandbox, and the operator's answer."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from shlex import quote
+from typing import Any, Literal
+
+from coral.blueprint.definition import Definition
+from coral.blueprint.loader import Origins
+from coral.blueprint.places import Places
+from coral.errors import CoralError
+from coral.settings import Settings
+from coral.store.seeds import Repository
+from coral.text import format_size
+
+How = Literal["named", "override", "prompt", "yes"]
+
+
+@dataclass(frozen=True)
+class Request:
+    kind: str
+    value: str
+    purpose: str
+    overridden: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind}:{self.value}"
+
+    @property
+    def needs_naming(self) -> bool:
+        return self.kind in ("path", "secret")
+
+    def is_named_by(self, word: str) -> bool:
+        if self.kind == "path":
+            return os.path.realpath(os.path.expanduser(word.removeprefix("path:"))) == self.value
+        return word in (self.name, self.value)
+
+
+SELF_REPORTED = Request(
+    "grading",
+    "self-reported",
+    "use a grader whose score is whatever the submission reports, so can be forged",
+)
+
+INERT = frozenset(
+    {
+        *("task.name", "task.description", "task.tips"),
+        *("grader.entrypoint", "grader.setup", "grader.timeout", "grader.args", "grader.protected"),
+        *("grader.direction", "grader.max_pending_per_agent"),
+        *("agents.runtime", "agents.runtime_options.command"),
+        *("workspace.setup", "sandbox.packages.apt", "sandbox.packages.pip"),
+        *("run.stop.score_threshold", "run.stop.max_real_attempts", "run.stop.max_seconds"),
+    }
+)
+
+_Rule = Callable[[Any, Settings], Iterable[Request]]
+
+
+def _above(setting: str, purpose: str, show: Callable[[Any], str] = "{:g}".format) -> _Rule:
+    def rule(value: Any, settings: Settings) -> Iterator[Request]:
+        if value is not None and value > (own := getattr(settings, setting)):
+            yield Request(
+                "limit",
+                f"{setting}={show(value)}",
+                f"{purpose.format(show(value))}; your limit is {show(own)}",
+            )
+
+    return rule
+
+
+def _each(kind: str, purpose: str) -> _Rule:
+    return lambda value, _: (
+        Request(kind, str(item), purpose) for item in (value if isinstance(value, list) else [value]) if item
+    )
+
+
+GRANTABLE: dict[str, _Rule] = {
+    "grader.trust_submission": lambda trusted, _: (
+        [Request("grading", "unsealed", "run submitted code beside the private files")] if trusted else []
+    ),
+    "grader.parallel.max_workers": _above("max_grading_workers", "grade {} attempts at once"),
+    "agents.count": _above("max_agents", "run {} agents"),
+    "sandbox.image": _each("image", "use an image of its own choosing"),
+    "sandbox.cpus": _above("cpus", "give each sandbox {} CPUs"),
+    "sandbox.memory": _above("memory", "give each sandbox {} of memory", format_size),
+    "sandbox.pids": _above("pids", "give each sandbox {} processes"),
+    "sandbox.disk": _above("disk", "give each sandbox {} of disk", format_size),
+    "sandbox.gpus": lambda gpus, _: (
+        [Request("gpus", "all" if gpus < 0 else str(gpus), "use GPUs")] if gpus else []
+    ),
+    "sandbox.allow_hosts": _each("host", "let agents and set-up commands connect to this host"),
+    "sandbox.secrets": _each("secret", "give agents this variable from your environment"),
+}
+
+
+def _reads(places: Places, paths: Iterable[Path | None], purpose: str) -> Iterator[Request]:
+    for path in paths:
+        if path and not path.is_relative_to(places.folder):
+            yield Request("path", str(path), purpose)
+
+
+def _writes(places: Places, path: Path | None) -> Iterator[Request]:
+    """Results may go below the current folder or the task's, though not into a hidden folder such as .ssh."""
+    homes = [home for home in (Path.cwd().resolve(), places.folder) if home.parent != home]
+    below = [path.relative_to(home).parts for home in homes if path and path.is_relative_to(home)]
+    if path and all(any(part.startswith(".") for part in parts) for parts in below):
+        yield Request("path", str(path), "keep its runs here")
+
+
+HOST_PATHS: dict[str, Callable[[Places], Iterable[Request]]] = {
+    "grader.private": lambda places: _reads(places, places.private.values(), "give this to its grader"),
+    "workspace.repo_path": lambda places: _reads(places, [places.repo], "copy this for its agents"),
+    "workspace.data": lambda places: _reads(places, places.data.values(), "show this to its agents"),
+    "workspace.results_dir": lambda places: _writes(places, None if places.run_dir else places.results),
+    "workspace.run_dir": lambda places: _writes(places, places.run_dir),
+}
+
+
+def requests_of(
+    definition: Definition, origins: Origins, settings: Settings, places: Places | None
+) -> list[Request]:
+    """Without `places`, as at `resume`, no host path is read and none is asked for."""
+    by_key = {
+        key: rule(functools.reduce(getattr, key.split("."), definition), settings)
+        for key, rule in GRANTABLE.items()
+    }
+    by_key |= {key: rule(places) for key, rule in HOST_PATHS.items() if places}
+    found = [
+        replace(request, overridden=origins.override_of(tuple(key.split("."))) is not None)
+        for key, requests in by_key.items()
+        for request in requests
+    ]
+    return [*found, *(_indirect_reads(places) if places else ())]
+
+
+def _indirect_reads(places: Places) -> Iterator[Request]:
+    yield from _reads(places, (places.seed, places.eval), "follow a link in its folder to here")
+    if places.repo and (repository := Repository.at(places.repo)):
+        found = sorted(path for path in repository.places() if not path.is_relative_to(places.repo))
+        outermost = [path for path in found if not set(path.parents) & set(found)]
+        yield from _reads(places, outermost, "read the Git data that its repository points to")
+
+
+@dataclass(frozen=True)
+class Consent:
+    yes: bool = False
+    named: Sequence[str] = ()
+    ask: Callable[[str], bool] | None = None
+    """Shows a list of requests to the operator. Without it, nobody is there and the answer is no."""
+
+    def decide(self, requests: Iterable[Request], granted: Mapping[str, str]) -> dict[str, How]:
+        """The new grants by name. Raises unless every request is granted."""
+        answers: dict[str, How] = {}
+        unanswered = []
+        for request in requests:
+            if any(map(request.is_named_by, self.named)):
+                answers[request.name] = "named"
+            elif request.overridden:
+                answers[request.name] = "override"
+            elif request.name in granted:
+                continue
+            elif self.yes and not request.needs_naming:
+                answers[request.name] = "yes"
+            else:
+                unanswered.append(request)
+        if not unanswered:
+            return answers
+        listing = "This task asks to:\n" + "\n".join(
+            f"  - {r.purpose} ({repr(r.name)[1:-1]})" for r in unanswered
+        )
+        if self.ask and self.ask(listing):
+            return answers | {request.name: "prompt" for request in unanswered}
+        flags = dict.fromkeys(f"--grant {quote(r.name)}" if r.needs_naming else "--yes" for r in unanswered)
+        raise CoralError(
+            ("" if self.ask else listing + "\n")
+            + f"That was not granted. To allow it, add: {' '.join(flags)}"
+        )

@@ -1,0 +1,198 @@
+"""task.yaml and command-line overrides to a definition, or to a message that says what to fix."""
+
+from __future__ import annotations
+
+import difflib
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+from coral.blueprint import yaml_text
+from coral.blueprint.definition import Definition, all_keys
+from coral.blueprint.yaml_text import Key
+from coral.errors import CoralError
+from coral.text import one_line
+
+if TYPE_CHECKING:
+    from pydantic_core import ErrorDetails
+
+OPERATOR_ONLY = {
+    "sandbox.runtime": "CORAL_RUNTIME",
+    "sandbox.engine": "DOCKER_HOST",
+}
+
+_REFERENCE = re.compile(rf"\$\{{((?:{'|'.join(Definition.model_fields)})(?:\.[\w-]+)+)\}}")
+_EXPECTED = {
+    "model_type": "should hold keys, indented below it",
+    "dict_type": "should hold keys, indented below it",
+    "list_type": "should be a list, such as [a, b]",
+    "string_type": "should be text; put it in quotes",
+    **dict.fromkeys(("int_type", "int_parsing", "int_from_float"), "should be a whole number"),
+    **dict.fromkeys(("float_type", "float_parsing"), "should be a number"),
+    **dict.fromkeys(("bool_type", "bool_parsing"), "should be true or false"),
+}
+
+
+@dataclass
+class Origins:
+    """Where each value came from."""
+
+    file: str
+    lines: dict[Key, int] = field(default_factory=dict)
+    overrides: dict[Key, str] = field(default_factory=dict)
+
+    def override_of(self, key: Key) -> str | None:
+        return next((word for start, word in self.overrides.items() if key[: len(start)] == start), None)
+
+    def place(self, key: Key) -> str:
+        inner = (word for start, word in self.overrides.items() if start[: len(key)] == key)
+        if word := self.override_of(key) or (key not in self.lines and next(inner, None)):
+            return f"The override {one_line(word)}"
+        line = next(
+            (self.lines[key[:end]] for end in range(len(key), 0, -1) if key[:end] in self.lines), None
+        )
+        return f"{self.file}:{line}" if line else self.file
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    definition: Definition
+    file: Path
+    origins: Origins
+
+    @property
+    def folder(self) -> Path:
+        return self.file.parent
+
+    def fault(self, key: Key, problem: str) -> CoralError:
+        return CoralError(f"{self.origins.place(key)}: {problem}")
+
+
+def load_blueprint(path: Path, overrides: Sequence[str] = ()) -> Blueprint:
+    file = path / "task.yaml" if path.is_dir() else path
+    if not file.is_file():
+        raise CoralError(
+            f"There is no task at {file}. Name a task.yaml or its folder, or make one with `coral init`."
+        )
+    located = file.absolute().parent.resolve() / file.name
+    if not located.resolve().is_relative_to(located.parent):
+        raise CoralError(
+            f"{file} is a link that leaves its folder. Name the file itself: {located.resolve()}"
+        )
+    with file.open("rb") as opened:
+        data, lines = yaml_text.parse(opened.read(yaml_text.MAX_BYTES + 1), str(file))
+    if not isinstance(data, dict):
+        raise CoralError(
+            f"{file} should hold keys such as `task:` and `grader:`. `coral init` makes an example."
+        )
+    origins = Origins(str(file), lines)
+    _apply_overrides(data, overrides, origins)
+    return Blueprint(_validate(_References(data, origins).expand(data, ()), origins), located, origins)
+
+
+def override_definition(stored: dict[str, Any], overrides: Sequence[str]) -> tuple[Definition, Origins]:
+    origins = Origins("The run's definition")
+    data = json.loads(json.dumps(stored))
+    _apply_overrides(data, overrides, origins)
+    return _validate(data, origins), origins
+
+
+def _apply_overrides(data: dict[str, Any], overrides: Sequence[str], origins: Origins) -> None:
+    for word in overrides:
+        name, equals, text = word.partition("=")
+        if not equals or not re.fullmatch(r"[\w-]+(\.[\w-]+)*", name):
+            raise CoralError(f"'{one_line(word)}' is not an override. Write key=value, as in agents.count=4.")
+        value, _ = yaml_text.parse(text.encode(errors="surrogateescape"), f"The override {name}")
+        for key, leaf in _leaves(tuple(name.split(".")), value):
+            section = data
+            for part in map(str, key[:-1]):
+                if section.get(part) is None:
+                    section[part] = {}
+                section = section[part]
+                if not isinstance(section, dict):
+                    raise CoralError(
+                        f"The override {one_line(word)}: {part} has no keys. Give its whole value."
+                    )
+            section[str(key[-1])] = leaf
+            origins.overrides[key] = word
+
+
+def _leaves(key: Key, value: object) -> Iterator[tuple[Key, object]]:
+    """A mapping overrides only the keys that it names, so the rest stay the blueprint's own requests."""
+    if isinstance(value, dict) and value:
+        for name, inner in value.items():
+            yield from _leaves((*key, name), inner)
+    else:
+        yield key, value
+
+
+class _References:
+    """`${grader.timeout}` is another key's value. `${HOME}` and the like are left for the shell."""
+
+    def __init__(self, data: dict[str, Any], origins: Origins) -> None:
+        self._data = data
+        self._origins = origins
+        self._spent = 0
+
+    def expand(self, value: Any, key: Key, chain: tuple[str, ...] = ()) -> Any:
+        self._spent += 16 + (len(value) if isinstance(value, str) else 0)
+        if self._spent > 4 * yaml_text.MAX_BYTES or len(chain) + len(key) > 2 * yaml_text.MAX_DEPTH:
+            raise CoralError(
+                f"{self._origins.place(key)}: with ${{...}} expanded, the file is over 4 MiB or too deep."
+            )
+        if isinstance(value, dict):
+            return {name: self.expand(item, (*key, name), chain) for name, item in value.items()}
+        if isinstance(value, list):
+            return [self.expand(item, (*key, index), chain) for index, item in enumerate(value)]
+        if not isinstance(value, str):
+            return value
+        if whole := _REFERENCE.fullmatch(value):
+            return self._look_up(whole[1], key, chain)
+        return _REFERENCE.sub(lambda match: str(self._look_up(match[1], key, chain)), value)
+
+    def _look_up(self, name: str, key: Key, chain: tuple[str, ...]) -> Any:
+        value: Any = self._data
+        for part in name.split("."):
+            if name in chain or not isinstance(value, dict) or part not in value:
+                problem = "refers to itself" if name in chain else "names a key that is not set"
+                raise CoralError(f"{self._origins.place(key)}: ${{{name}}} {problem}.")
+            value = value[part]
+        return self.expand(value, key, (*chain, name))
+
+
+def _validate(data: object, origins: Origins) -> Definition:
+    try:
+        return Definition.model_validate(data)
+    except ValidationError as error:
+        # A mistyped key also shows up as a missing one; the typo is the cause.
+        problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+        raise CoralError(f"{origins.place(problem['loc'])}: {_explain(problem)}") from error
+
+
+def _explain(problem: ErrorDetails) -> str:
+    name = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"])[1:]
+    if problem["type"] == "missing":
+        return f"{name} is required. Add it."
+    if name in OPERATOR_ONLY:
+        return f"only the operator can choose {name}, with {OPERATOR_ONLY[name]}. Remove it."
+    if problem["type"] == "extra_forbidden":
+        return f"there is no key {one_line(name)}. {_suggest(name)}"
+    expected = _EXPECTED.get(problem["type"]) or re.sub("^(Value error,|Input) ", "", problem["msg"])
+    return f"{name} is {one_line(json.dumps(problem['input'], ensure_ascii=False), 40)}, but {expected}."
+
+
+def _suggest(name: str) -> str:
+    known = sorted({key.rsplit(".", cut)[0] for key in all_keys() for cut in range(3)})
+    section, _, last = name.rpartition(".")
+    siblings = [key.rpartition(".")[2] for key in known if key.rpartition(".")[0] == section]
+    close = [
+        f"{section}.{match}".lstrip(".")
+        for match in difflib.get_close_matches(last.lower(), siblings, 1, 0.7)
+    ]
+    close += [key for key in known if key.rpartition(".")[2] == last]
+    return f"Did you mean {close[0]}?" if close else f"The keys here are {', '.join(siblings)}."

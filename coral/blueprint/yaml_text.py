@@ -1,0 +1,104 @@
+"""YAML to plain data, with the line of every key, and with aliases and nesting bounded."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import Any
+
+import yaml
+
+from coral.errors import CoralError
+
+MAX_BYTES = 1024**2
+MAX_VALUES = 100_000
+MAX_DEPTH = 50
+
+Key = tuple[str | int, ...]
+_TAG = "tag:yaml.org,2002:"
+
+
+class _Loader(yaml.SafeLoader):
+    pass
+
+
+# YAML 1.1 would read 1e-6 as text, and 2027-01-02 as a date, which JSON cannot carry to a grader.
+_Loader.add_implicit_resolver(
+    _TAG + "float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), "-+0123456789."
+)
+_Loader.add_constructor(_TAG + "timestamp", lambda _, node: node.value)
+
+
+def parse(text: bytes, source: str) -> tuple[Any, dict[Key, int]]:
+    if len(text) > MAX_BYTES:
+        raise CoralError(f"{source} is over the limit of 1 MiB. Put large inputs in files of their own.")
+    try:
+        loader = _Loader(text)
+        root = loader.get_single_node()
+        reader = _Reader(loader, source)
+        return (None if root is None else reader.read(root, ())), reader.lines
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        fix = "Indent with spaces." if "\\t" in str(error.problem) else "Check its indentation and quotes."
+        raise CoralError(f"{source}:{line}: this is not valid YAML: {error.problem}. {fix}") from error
+    except yaml.reader.ReaderError as error:
+        line = text[: error.position].count(b"\n") + 1
+        raise CoralError(f"{source}:{line}: this is not text ({error.reason}). Save it as UTF-8.") from error
+    except RecursionError as error:
+        raise CoralError(f"{source} is nested more than {MAX_DEPTH} deep.") from error
+
+
+class _Reader:
+    def __init__(self, loader: _Loader, source: str) -> None:
+        self.lines: dict[Key, int] = {}
+        self._loader = loader
+        self._source = source
+        self._values = self._characters = 0
+
+    def read(self, node: yaml.Node, key: Key) -> Any:
+        self._spend(node, len(key))
+        self.lines.setdefault(key, node.start_mark.line + 1)
+        if isinstance(node, yaml.SequenceNode):
+            return [self.read(item, (*key, index)) for index, item in enumerate(node.value)]
+        if isinstance(node, yaml.MappingNode):
+            return self._read_mapping(node, key)
+        try:
+            value = self._loader.construct_object(node)
+        except (ValueError, KeyError) as error:
+            raise self._fault(node, "this value cannot be read. Put it in quotes") from error
+        if isinstance(value, bytes) or (isinstance(value, float) and not math.isfinite(value)):
+            raise self._fault(node, "only text and finite numbers can be values. Put it in quotes")
+        if isinstance(value, str) and re.search("[\0\ud800-\udfff]", value):
+            raise self._fault(node, "this text has an escape that is no character")
+        return value
+
+    def _read_mapping(self, node: yaml.MappingNode, key: Key) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        for name, value in node.value:
+            if not isinstance(name, yaml.ScalarNode):
+                raise self._fault(name, "a key must be plain text")
+            if name.tag == _TAG + "merge":
+                sources = self.read(value, (*key, "<<"))
+                for source in reversed(sources if isinstance(sources, list) else [sources]):
+                    if not isinstance(source, dict):
+                        raise self._fault(name, "`<<` merges only mappings")
+                    merged |= source
+            elif name.value in own:
+                first = self.lines[(*key, name.value)]
+                raise self._fault(name, f"`{name.value}` is already set on line {first}. Join the two")
+            else:
+                self._spend(name, len(key))
+                self.lines[(*key, name.value)] = name.start_mark.line + 1
+                own[name.value] = self.read(value, (*key, name.value))
+        return merged | own
+
+    def _spend(self, node: yaml.Node, depth: int) -> None:
+        self._values += 1
+        self._characters += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
+        if self._values > MAX_VALUES or self._characters > MAX_BYTES or depth > MAX_DEPTH:
+            limits = f"{MAX_VALUES:,} values, 1 MiB or {MAX_DEPTH} levels"
+            raise self._fault(node, f"with its aliases expanded, the file is over the limit of {limits}")
+
+    def _fault(self, node: yaml.Node, problem: str) -> CoralError:
+        return CoralError(f"{self._source}:{node.start_mark.line + 1}: {problem}.")

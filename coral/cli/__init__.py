@@ -1,0 +1,62 @@
+"""The operator's `coral` command. Each command imports what it needs, so that reading a run is quick."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import sys
+from typing import Annotated
+
+import typer
+
+import coral
+from coral import faults
+from coral.cli import reading, running, upkeep
+from coral.errors import CoralError
+from coral.text import inert
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+_PANELS = {
+    "Make and run": (running.demo, running.init, running.validate, running.start, running.resume),
+    "Steer": (running.send, running.stop),
+    "Read": (
+        reading.status,
+        reading.log,
+        reading.show,
+        reading.events,
+        reading.runs,
+        reading.verify,
+        reading.export,
+    ),
+    "This host": (upkeep.doctor, upkeep.prune),
+}
+for _panel, _commands in _PANELS.items():
+    for _command in _commands:
+        app.command(rich_help_panel=_panel)(_command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"coral {coral.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Run teams of coding agents in containers, with sealed grading and a verifiable history."""
+
+
+def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="coral")
+    except BrokenPipeError:
+        os._exit(141)
+    except (CoralError, OSError, sqlite3.Error) as error:
+        print(f"coral: {inert(faults.explain(error))}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,129 @@
+"""Commands that read a run. They work on live and stopped runs alike."""
+
+import shlex
+from typing import Annotated
+
+from typer import Exit, Option
+
+from coral.cli.options import Hash, Json, RunOption, TaskOption
+from coral.runs import report
+from coral.runs.run import Run, statuses
+from coral.text import count as count_of
+from coral.text import inert
+
+
+def status(run: RunOption = None, task: TaskOption = None, json: Json = False) -> None:
+    """Show a run's state, best score and agents."""
+    with Run.find(run, task) as found:
+        current = found.status()
+    print(report.as_json(current) if json else report.status_report(current))
+
+
+def log(
+    count: Annotated[int, Option("--count", "-n", help="How many to list.")] = 20,
+    recent: Annotated[bool, Option("--recent", help="Newest first.")] = False,
+    agent: Annotated[str | None, Option(help="Only this agent's.")] = None,
+    search: Annotated[str | None, Option(help="Only those with this text in the title or feedback.")] = None,
+    every: Annotated[bool, Option("--all", help="Tune attempts and grader errors too.")] = False,
+    budget_class: Annotated[str, Option("--class", help="real, tune or grader_error.")] = "real",
+    run: RunOption = None,
+    task: TaskOption = None,
+    json: Json = False,
+) -> None:
+    """List attempts, best first."""
+    with Run.find(run, task) as found:
+        attempts = found.state.attempts(
+            count=count,
+            recent=recent,
+            agent=agent,
+            search=search,
+            budget_class=None if every else budget_class,
+        )
+    print(report.as_json(attempts) if json else report.attempt_table(attempts))
+
+
+def show(
+    hash: Hash,
+    diff: Annotated[
+        bool, Option("--diff", help="With its changes to the attempt that it was built on.")
+    ] = False,
+    run: RunOption = None,
+    task: TaskOption = None,
+    json: Json = False,
+) -> None:
+    """Show one attempt, with the grader's tracebacks and output."""
+    with Run.find(run, task) as found:
+        attempt = found.state.find_attempt(hash)
+        details = found.details(attempt, diff=diff)
+    print(report.as_json({**vars(attempt), **details}) if json else report.attempt_text(attempt, details))
+
+
+def events(
+    after: Annotated[int, Option(min=0, max=2**62, help="Only those after this sequence number.")] = 0,
+    event_type: Annotated[
+        str | None, Option("--type", help="Only this type, such as attempt.graded.")
+    ] = None,
+    follow: Annotated[bool, Option("--follow", "-f", help="Go on until the run stops.")] = False,
+    run: RunOption = None,
+    task: TaskOption = None,
+    json: Annotated[bool, Option("--json", help="The output is always JSON.")] = True,
+) -> None:
+    """Print the ledger, one JSON envelope a line."""
+    with Run.find(run, task) as found:
+        for line in found.event_lines(after, event_type, follow=follow):
+            print(line if line.isascii() and line.isprintable() else inert(line), flush=follow)
+
+
+def runs(
+    every: Annotated[bool, Option("--all", "-a", help="List them all, however many.")] = False,
+    task: TaskOption = None,
+    count: Annotated[int, Option("--count", "-n", min=1, help="How many to list.")] = 20,
+    verbose: Annotated[
+        bool, Option("--verbose", "-v", help="With each one's folder, and why it stopped.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """List the runs under the nearest results/ folder, newest first."""
+    found = statuses(task, None if every else count)
+    print(report.as_json(found) if json else report.run_table(found, verbose))
+
+
+def verify(run: RunOption = None, task: TaskOption = None, json: Json = False) -> None:
+    """Check the ledger's chain, replay it against the stored state, and check every commit."""
+    with Run.find(run, task) as found:
+        result = found.verify()
+    if json:
+        print(report.as_json(result))
+    elif result["ok"]:
+        checked = f"{count_of(result['events'], 'event')} and {count_of(result['commits'], 'commit')}"
+        print(f"Verified {checked}. The last hash is {result['head']}.")
+    else:
+        print(
+            inert("\n".join(["The run does not verify:", *(f"  {fault}" for fault in result["faults"][:20])]))
+        )
+    raise Exit(0 if result["ok"] else 1)
+
+
+def export(
+    hash: Hash,
+    branch: Annotated[str, Option("--branch", "-b", help="The branch to make.")],
+    force: Annotated[bool, Option("--force", "-f", help="Move the branch if it exists.")] = False,
+    run: RunOption = None,
+    task: TaskOption = None,
+    json: Json = False,
+) -> None:
+    """Make an attempt a branch of the run's Git repository, to clone or fetch."""
+    with Run.find(run, task) as found:
+        attempt = found.state.find_attempt(hash)
+        found.export(attempt, branch, force=force)
+    repository = str(found.folder.store)
+    if json:
+        print(
+            report.as_json({"repository": repository, "branch": branch, "commit_hash": attempt.commit_hash})
+        )
+    else:
+        clone = shlex.join(
+            ["git", "clone", "--single-branch", "--no-local", "--branch", branch, repository, branch]
+        )
+        print(f"{branch} is now {attempt.commit_hash[: report.SHORT]}, scored {report.score_text(attempt)}.")
+        print(f"Get it with: {clone}")

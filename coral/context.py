@@ -1,0 +1,129 @@
+"""What the parts of a running host share, and how any of them ends the run."""
+
+from __future__ import annotations
+
+import enum
+import sqlite3
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import ValidationError
+
+from coral.blueprint.definition import Definition
+from coral.engine.client import Engine, EngineError
+from coral.engine.spec import Limits
+from coral.errors import CoralError, Refused
+from coral.faults import is_disk_full
+from coral.ledger.state import State
+from coral.ledger.writer import Ledger
+from coral.runs.folder import RunFolder
+from coral.sandbox.channel import start_thread
+from coral.settings import Settings
+from coral.store.repository import GitStore
+
+Handler = Callable[[Any, dict[str, Any]], None]
+
+
+class Haste(enum.IntEnum):
+    DRAIN = 1
+    """Agents stop, and every queued attempt is still graded."""
+    SOON = 2
+    """Agents and running gradings get a few seconds. The queue waits for `resume`."""
+    NOW = 3
+
+
+class Ending:
+    """The decision to stop. The first reason stands, but the haste can grow."""
+
+    def __init__(self) -> None:
+        self.reason = self.detail = ""
+        self.haste = 0
+        self.error: BaseException | None = None
+        self._changed = threading.Condition()
+
+    def request(self, reason: str, detail: str, haste: Haste, error: BaseException | None = None) -> None:
+        with self._changed:
+            if not self.haste or (error and not self.error):
+                self.reason, self.detail, self.error = reason, detail, error
+            self.haste = max(self.haste, haste)
+            self._changed.notify_all()
+
+    def wait(self, haste: Haste, seconds: float | None = None) -> bool:
+        with self._changed:
+            return self._changed.wait_for(lambda: self.haste >= haste, seconds)
+
+
+@dataclass
+class RunContext:
+    folder: RunFolder
+    ledger: Ledger
+    store: GitStore
+    engine: Engine
+    definition: Definition
+    settings: Settings
+    run_id: str
+    seed: str
+    log: Any
+    ending: Ending = field(default_factory=Ending)
+
+    @property
+    def state(self) -> State:
+        return self.ledger.state
+
+    @property
+    def limits(self) -> Limits:
+        asked = self.definition.sandbox
+        own = self.settings
+        return Limits(
+            asked.cpus or own.cpus,
+            asked.memory or own.memory,
+            asked.pids or own.pids,
+            asked.disk or own.disk,
+            asked.gpus,
+        )
+
+    def fail(self, error: BaseException) -> None:
+        """Ends the run at once. Whatever was acknowledged is in the ledger, so `resume` can go on."""
+        if is_disk_full(error):
+            error = self.disk_full()
+        self.ending.request("error", str(error), Haste.NOW, error)
+        self.log.error("run failed", exc_info=error)
+
+    def disk_full(self) -> CoralError:
+        return CoralError(
+            f"The disk that holds {self.folder.path} is full or nearly so. Nothing is lost: free some space, "
+            "and run `coral resume`."
+        )
+
+    def spawn(self, work: Callable[..., object], *arguments: object) -> threading.Thread:
+        """A thread whose failure ends the run, so that none dies unnoticed."""
+
+        def run() -> None:
+            try:
+                work(*arguments)
+            except Exception as error:
+                self.fail(error)
+
+        return start_thread(run)
+
+    def guarded(self, handler: Handler) -> Handler:
+        """For requests from outside the host. Only a failing disk or engine lets one end the run."""
+
+        def handle(stream: Any, request: dict[str, Any]) -> None:
+            try:
+                handler(stream, request)
+            except (Refused, ConnectionError):
+                raise
+            except ValidationError as error:
+                problem = error.errors()[0]
+                raise Refused(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from error
+            except Exception as error:
+                if is_disk_full(error) or isinstance(error, (sqlite3.OperationalError, EngineError)):
+                    self.fail(error)
+                else:
+                    self.log.error("request failed", exc_info=error)
+                raise Refused("The host could not do that. Its log says why.") from error
+
+        return handle

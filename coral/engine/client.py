@@ -1,0 +1,145 @@
+"""The connection to the engine, and the calls that coral makes on it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import docker
+import docker.errors
+import docker.utils
+import urllib3
+
+from coral.engine.spec import HOST_LABEL, IMAGE_LABEL, LOCALHOST_LABEL, Image
+from coral.errors import CoralError
+
+_GONE_OR_GOING = (404, 409)
+
+
+class EngineError(CoralError):
+    pass
+
+
+def host_identity(pid: int) -> str | None:
+    """Names a living process in a way that a later one with the same pid does not match."""
+    try:
+        state, *fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    except OSError:
+        return None
+    return None if state == "Z" else f"{os.stat('/proc/self/ns/pid').st_ino}:{pid}:{fields[18]}"
+
+
+class Engine:
+    def __init__(self, runtime: str | None = None) -> None:
+        self.runtime = runtime
+        self.host_id = f"{host_identity(os.getpid())}:{os.urandom(4).hex()}"
+        self.endpoint = os.environ.get("DOCKER_HOST") or "the current Docker context"
+        with self.calling("connect"):
+            if not os.environ.get("DOCKER_HOST"):
+                self.endpoint = docker.ContextAPI.get_current_context().Host or self.endpoint
+            self.api: Any = docker.from_env(timeout=600, max_pool_size=64).api
+        # The operator's proxy variables are not meant for this socket, and looking them up is slow.
+        self.api.trust_env = False
+
+    @contextlib.contextmanager
+    def calling(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except docker.errors.APIError as error:
+            raise EngineError(f"The Docker engine could not {action}: {error.explanation}") from error
+        except (docker.errors.DockerException, OSError, urllib3.exceptions.HTTPError) as error:
+            fix = (
+                "You may not use it: join the docker group, and log in again."
+                if "PermissionError" in repr(error)
+                else "Start Docker, or set DOCKER_HOST to an engine on this machine."
+            )
+            raise EngineError(f"No Docker engine answers at {self.endpoint}. {fix}") from error
+
+    def describe(self) -> dict[str, Any]:
+        with self.calling("describe itself"):
+            return dict(self.api.info())
+
+    def find_image(self, name: str) -> Image | None:
+        with self.calling(f"look for the image {name}"):
+            try:
+                found = self.api.inspect_image(name)
+            except docker.errors.NotFound:
+                return None
+        config = found.get("Config") or {}
+        variables = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
+        return Image(
+            found["Id"], variables.get("PATH", Image.path), LOCALHOST_LABEL in (config.get("Labels") or {})
+        )
+
+    def pull_image(self, name: str) -> Iterator[str]:
+        repository, tag = docker.utils.parse_repository_tag(name)
+        with self.calling(f"pull {name}"):
+            for line in self.api.pull(repository, tag or "latest", stream=True, decode=True):
+                if "error" in line:
+                    raise EngineError(f"The Docker engine could not pull {name}: {line['error']}")
+                yield f"{line.get('status', '')} {line.get('progress', '')}"
+
+    def import_image(self, archive: IO[bytes], name: str) -> None:
+        repository, tag = name.split(":")
+        with self.calling("import an image"):
+            reply = self.api.import_image_from_data(
+                archive, repository, tag, changes=[f"LABEL {IMAGE_LABEL}=debian"]
+            )
+        if '"error"' in reply:
+            raise EngineError(f"The Docker engine could not import an image: {reply}")
+
+    def commit(self, container: str, name: str, labels: dict[str, str]) -> None:
+        repository, tag = name.split(":")
+        with self.calling("save an image"):
+            self.api.commit(container, repository, tag, conf={"Labels": labels})
+
+    def images(self) -> list[dict[str, Any]]:
+        with self.calling("list images"):
+            return list(self.api.images(filters={"label": IMAGE_LABEL}))
+
+    def remove_image(self, name: str) -> None:
+        with self.calling(f"remove the image {name}"):
+            self.api.remove_image(name)
+
+    def containers(self, label: str = HOST_LABEL, *, sizes: bool = False) -> list[dict[str, Any]]:
+        with self.calling("list containers"):
+            return list(self.api.containers(all=True, size=sizes, filters={"label": label}))
+
+    def abandoned_containers(self, label: str = HOST_LABEL) -> list[dict[str, Any]]:
+        """Those whose host process has ended. One from another pid namespace cannot be judged."""
+
+        def is_abandoned(owner: str) -> bool:
+            namespace, *rest = owner.split(":")
+            ours = namespace == self.host_id.split(":")[0]
+            return ours and host_identity(int(rest[0])) != owner.rpartition(":")[0]
+
+        return [
+            found for found in self.containers(label) if is_abandoned(found["Labels"].get(HOST_LABEL, ""))
+        ]
+
+    def remove_container(self, container: str) -> None:
+        """Returns once it is gone, even if the engine had begun to remove it by itself."""
+        with self.calling("remove a container"):
+            for _ in range(1500):
+                try:
+                    self.api.remove_container(container, force=True, v=True)
+                    return
+                except docker.errors.APIError as error:
+                    if error.status_code not in _GONE_OR_GOING:
+                        raise
+                    if error.status_code == 404:
+                        return
+                time.sleep(0.02)
+
+    def ran_out_of_memory(self, container: str, since: float) -> bool:
+        """Asked of the engine's recent events, since the container itself may be gone already."""
+        filters = {"container": container, "event": "oom"}
+        with self.calling("report events"):
+            # The event can follow the container's end by a moment.
+            events = self.api.events(since=int(since), until=f"{time.time() + 0.3:.3f}", filters=filters)
+            with contextlib.closing(events):
+                return any(events)

@@ -1,0 +1,47 @@
+"""Removes a killed host's containers, even those that would not exit when their input ended.
+
+While the host lives, the janitor is only a shell that waits on a pipe.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+
+from coral.engine.client import Engine, EngineError
+from coral.engine.spec import HOST_LABEL
+
+
+@contextlib.contextmanager
+def janitor(engine: Engine) -> Iterator[None]:
+    # -P keeps the current folder, which may be a blueprint's, off the import path.
+    sweeper = [sys.executable, "-P", "-m", "coral.engine.janitor", engine.host_id]
+    with subprocess.Popen(
+        ["/bin/sh", "-c", 'read done || exec "$@"', "coral-janitor", *sweeper],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        cwd="/",
+        start_new_session=True,
+    ) as process:
+        try:
+            yield
+        finally:
+            with contextlib.suppress(EngineError):
+                _remove_all(engine, engine.host_id)
+            process.communicate(b"\n")
+
+
+def _remove_all(engine: Engine, host_id: str) -> None:
+    for container in engine.containers(f"{HOST_LABEL}={host_id}"):
+        engine.remove_container(container["Id"])
+
+
+if __name__ == "__main__":
+    # The later rounds catch a container that the engine was still creating.
+    for pause in (0, 1, 3):
+        time.sleep(pause)
+        _remove_all(Engine(), sys.argv[1])

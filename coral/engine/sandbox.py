@@ -1,0 +1,199 @@
+"""One running container and its channel."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+import struct
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import IO, TYPE_CHECKING, Any
+
+from coral.engine.client import Engine, EngineError
+from coral.engine.spec import Spec, container_config
+from coral.sandbox.channel import Channel, Stream, start_thread
+from coral.sandbox.wire import CHUNK, Malformed, Wire
+from coral.text import format_size
+
+if TYPE_CHECKING:
+    from coral.sandbox.channel import Handlers
+
+OUTPUT_TAIL = 16_000
+MAX_OUTPUT = 256 * 1024**2
+
+_ATTACH_HEADER = struct.Struct(">BxxxI")
+_STDOUT = 1
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Why a sandbox ended."""
+
+    reason: str
+    """memory, pids, disk, output, timeout, protocol, exited, or finished when the host was done with it."""
+    detail: str
+
+
+FINISHED = Stop("finished", "it was no longer needed")
+
+
+class Sandbox:
+    """Started by its constructor. Whoever starts one must call `close`."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        spec: Spec,
+        handlers: Handlers | None = None,
+        *,
+        files: IO[bytes] | None = None,
+        on_output: Callable[[bytes], object] | None = None,
+    ) -> None:
+        self.spec = spec
+        self.stopped: Stop | None = None
+        self.output = b""
+        """The end of its standard error."""
+        self._engine = engine
+        self._on_output = on_output
+        self._on_stop: list[Callable[[Stop], object]] = []
+        self._lock = threading.Lock()
+        self._output_size = self._left_in_frame = 0
+        self._started_at = time.time()
+        with engine.calling("create a container"):
+            created = engine.api.create_container_from_config(
+                container_config(spec, engine.host_id, engine.runtime)
+            )
+        self.id: str = created["Id"]
+        try:
+            for warning in created.get("Warnings") or ():
+                if "discarded" in warning:
+                    raise EngineError(f"The Docker engine cannot enforce a sandbox's limits: {warning}")
+            with engine.calling("start a container"):
+                if files:
+                    engine.api.put_archive(self.id, "/", files)
+                streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
+                self._attachment: Any = engine.api.attach_socket(self.id, streams)
+                self._socket: socket.socket = self._attachment._sock
+                self._socket.settimeout(None)
+                engine.api.start(self.id)
+        except BaseException:
+            with contextlib.suppress(EngineError):
+                engine.remove_container(self.id)
+            raise
+        self._incoming: IO[bytes] = self._socket.makefile("rb", CHUNK * 4)
+        pipe = Wire(self._read_stdout, self._socket.sendall)
+        self.channel = Channel(pipe, {**(handlers or {}), "limit": self._handle_limit}, host=True)
+        self._reader = start_thread(self._pump)
+
+    def stop(self, why: Stop = FINISHED) -> None:
+        """Cuts it off at once, which wakes everyone who waits on it. The first reason is the one kept."""
+        with self._lock:
+            if self.stopped:
+                return
+            self.stopped = why
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+        for callback in self._on_stop:
+            callback(why)
+        self.channel.shut_down()
+
+    def stop_at_limit(self, limit: str) -> None:
+        limits = self.spec.limits
+        details = {
+            "memory": f"it used more than its {format_size(limits.memory)} of memory (sandbox.memory)",
+            "pids": f"it reached its limit of {limits.pids} processes and threads (sandbox.pids)",
+            "disk": f"it wrote more than its {format_size(limits.disk)} of files (sandbox.disk)",
+        }
+        if limit in details:
+            self.stop(Stop(limit, details[limit]))
+
+    def on_stop(self, callback: Callable[[Stop], object]) -> None:
+        with self._lock:
+            if not self.stopped:
+                self._on_stop.append(callback)
+                return
+        callback(self.stopped)
+
+    def explain(self, error: BaseException) -> Stop:
+        """Stops it after a conversation with it broke off, and gives the cause."""
+        if not self.stopped and not isinstance(error, Malformed):
+            self._reader.join(1)  # If the container died, the reader is finding out why.
+        self.stop(Stop("protocol", f"it broke off or garbled a conversation with the host ({error})"))
+        assert self.stopped
+        return self.stopped
+
+    @contextlib.contextmanager
+    def deadline(self, seconds: float, detail: str) -> Iterator[None]:
+        """Stops it if the block takes longer. Zero means no limit."""
+        timer = threading.Timer(seconds, self.stop, [Stop("timeout", detail)])
+        timer.daemon = True
+        if seconds:
+            timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+    def wait(self, seconds: float) -> bool:
+        self._reader.join(seconds)
+        return not self._reader.is_alive()
+
+    def exit_code(self) -> int:
+        with self._engine.calling("wait for a container"):
+            return int(self._engine.api.wait(self.id)["StatusCode"])
+
+    def close(self) -> None:
+        """Returns once the container is gone."""
+        self.stop()
+        try:
+            self._engine.remove_container(self.id)
+        finally:
+            self._reader.join()
+            for handle in (self._incoming, self._attachment, self._socket):
+                handle.close()
+
+    def _handle_limit(self, stream: Stream, request: dict[str, Any]) -> None:
+        # The kernel enforces the limit. A sandbox that lies about reaching it only stops itself.
+        self.stop_at_limit(str(request.get("limit")))
+
+    def _pump(self) -> None:
+        why = Stop("exited", "its first process ended")
+        try:
+            self.channel.pump()
+            if (
+                not self.stopped
+                and self.spec.scratch
+                and self._engine.ran_out_of_memory(self.id, self._started_at)
+            ):
+                self.stop_at_limit("memory")
+        except Malformed as error:
+            why = Stop("protocol", f"it sent the host something malformed ({error})")
+        except EngineError as error:
+            why = Stop("engine", str(error))
+        finally:
+            self.stop(why)
+
+    def _read_stdout(self, size: int) -> bytes:
+        """The engine interleaves standard output and error, each piece behind an 8-byte header."""
+        while not self._left_in_frame:
+            header = self._incoming.read(_ATTACH_HEADER.size)
+            if len(header) < _ATTACH_HEADER.size:
+                return b""
+            source, length = _ATTACH_HEADER.unpack(header)
+            if source == _STDOUT:
+                self._left_in_frame = length
+            else:
+                self._keep_output(self._incoming.read(length))
+        data = self._incoming.read(min(size, self._left_in_frame))
+        self._left_in_frame -= len(data)
+        return data
+
+    def _keep_output(self, data: bytes) -> None:
+        self.output = (self.output + data)[-OUTPUT_TAIL:]
+        self._output_size += len(data)
+        if self._output_size > MAX_OUTPUT:
+            self.stop(Stop("output", f"it printed more than {format_size(MAX_OUTPUT)}"))
+        if self._on_output:
+            self._on_output(data)

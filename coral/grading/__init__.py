@@ -1,0 +1,1 @@
+"""Sealed grading: a queue of attempts, and a fresh pair of sandboxes for each."""

@@ -1,0 +1,24 @@
+"""The stop conditions. They are read from the ledger, so they hold across resumes."""
+
+from __future__ import annotations
+
+from coral.context import RunContext
+from coral.runs.report import score_text
+from coral.text import count, format_score
+
+
+def met_condition(context: RunContext, seconds: float) -> tuple[str, str] | None:
+    """The key under `run.stop` that is met, and how."""
+    stop, state = context.definition.run.stop, context.state
+    if stop.score_threshold is not None and (best := state.best()) and best.score is not None:
+        sign = -1 if context.definition.grader.direction == "minimize" else 1
+        if sign * best.score >= sign * stop.score_threshold:
+            return (
+                "score_threshold",
+                f"the score {score_text(best)} reached {format_score(stop.score_threshold)}",
+            )
+    if stop.max_real_attempts and state.real_attempts() >= stop.max_real_attempts:
+        return "max_real_attempts", f"it reached its limit of {count(stop.max_real_attempts, 'attempt')}"
+    if stop.max_seconds and seconds >= stop.max_seconds:
+        return "max_seconds", f"it reached its limit of {stop.max_seconds:g} s"
+    return None

@@ -1,0 +1,151 @@
+"""Makes a run's folder from a blueprint. From then on the run needs nothing outside its folder."""
+
+from __future__ import annotations
+
+import contextlib
+import getpass
+import os
+import shutil
+import stat
+import time
+import uuid
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import coral
+from coral.blueprint.grants import How
+from coral.blueprint.loader import Blueprint
+from coral.blueprint.places import Places
+from coral.errors import CoralError
+from coral.ledger import events
+from coral.ledger.writer import Ledger
+from coral.runs.finding import slug
+from coral.runs.folder import RunFolder, is_run_folder
+from coral.sandbox import files
+from coral.store.git import make_bare_repository
+from coral.store.repository import EMPTY_TREE, GitStore, sync
+from coral.store.seeds import import_seed
+
+_NEVER_COPIED = {".git", ".venv", ".env", "__pycache__"}
+
+
+def operator() -> str:
+    try:
+        return f"human/{getpass.getuser()}"
+    except (KeyError, OSError):
+        return f"human/uid-{os.getuid()}"
+
+
+def reserve_folder(blueprint: Blueprint, places: Places) -> RunFolder:
+    if path := places.run_dir:
+        if path.exists() and (not path.is_dir() or any(path.iterdir())):
+            fix = "Use `coral resume`, or name" if RunFolder(path).ledger.exists() else "Name"
+            raise blueprint.fault(("workspace", "run_dir"), f"{path} is not empty. {fix} a new folder.")
+        path.mkdir(parents=True, exist_ok=True)
+        return RunFolder(path)
+    parent = places.results / slug(blueprint.definition.task.name)
+    if parent.is_symlink():
+        raise CoralError(
+            f"{parent} is a link, which could lead anywhere. Name its target in workspace.results_dir."
+        )
+    parent.mkdir(parents=True, exist_ok=True)
+    stamp = time.strftime("%Y-%m-%d_%H%M%S")
+    folder, number = parent / stamp, 1
+    while True:
+        with contextlib.suppress(FileExistsError):
+            folder.mkdir()
+            return RunFolder(folder)
+        number += 1
+        folder = parent / f"{stamp}-{number}"
+
+
+def mark_latest(folder: RunFolder) -> None:
+    draft = folder.path / "latest"
+    draft.symlink_to(folder.path.name)
+    draft.replace(folder.path.parent / "latest")
+
+
+def fill_folder(folder: RunFolder, blueprint: Blueprint, places: Places, grants: Mapping[str, How]) -> None:
+    """The ledger comes last, so a folder that has one is complete."""
+    definition = blueprint.definition
+    folder.path.chmod(0o700)
+    for inner in (
+        folder.private,
+        folder.data,
+        folder.attempts,
+        folder.heads,
+        folder.eval_logs,
+        folder.agent_logs,
+    ):
+        inner.mkdir(parents=True)
+    make_bare_repository(folder.store)
+    store = GitStore(folder.store)
+    seed = import_seed(
+        store, places.repo, places.seed, lambda root: places.withheld(root, places.data.values())
+    )
+    _check_protected(blueprint, store, seed)
+    for name, source in {**places.private, **({"eval": places.eval} if places.eval else {})}.items():
+        _copy(source, folder.private / name, is_run_folder)
+    for name, source in places.data.items():
+        _copy(source, folder.data / name, places.withheld(source))
+    if definition.grader.entrypoint or definition.grader.setup:
+        # The task's folder, for set-up commands to install from, less what a grader gets in other ways.
+        elsewhere = {
+            places.file,
+            places.seed,
+            places.repo,
+            places.results,
+            *places.data.values(),
+            *places.private.values(),
+        }
+        elsewhere -= {places.folder, *places.grader_source}
+        _copy(
+            places.folder,
+            folder.grader_source,
+            lambda path: path in elsewhere or is_run_folder(path),
+            strict=False,
+        )
+    created = events.RunCreated(
+        run_id=uuid.uuid4().hex[:16],
+        coral_version=coral.__version__,
+        blueprint=os.fsencode(blueprint.file).decode(errors="replace"),
+        definition=definition.model_dump(),
+        seed=seed,
+    )
+    Ledger.create(
+        folder.ledger, operator(), [created, *(events.Granted(request=r, how=h) for r, h in grants.items())]
+    )
+    sync(folder.path)
+
+
+def _check_protected(blueprint: Blueprint, store: GitStore, seed: str) -> None:
+    """A mistyped path would leave the real evaluator open to change."""
+    protected = blueprint.definition.grader.protected
+    present = [change.path + "/" for change in store.changes(EMPTY_TREE, seed)] if protected else []
+    for index, path in enumerate(protected):
+        if not any(name.startswith(path + "/") for name in present):
+            raise blueprint.fault(
+                ("grader", "protected", index), f"the seed has no {path} to protect. Fix the path."
+            )
+
+
+def _copy(
+    source: Path, target: Path, skip: Callable[[Path], bool], *, strict: bool = True, within: str = ""
+) -> None:
+    """Follows no link. One that leaves the folder is an error if `strict`, and else left out."""
+    mode = source.lstat().st_mode
+    if stat.S_ISDIR(mode):
+        target.mkdir()
+        for child in source.iterdir():
+            if child.name not in _NEVER_COPIED and not skip(child):
+                _copy(child, target / child.name, skip, strict=strict, within=f"{within}/{child.name}")
+    elif stat.S_ISREG(mode):
+        shutil.copyfile(source, target)
+        target.chmod(0o755 if mode & stat.S_IXUSR else 0o644)
+    elif stat.S_ISLNK(mode) and files.inner_link(within[1:], os.readlink(source)):
+        target.symlink_to(os.readlink(source))
+    elif stat.S_ISLNK(mode) and strict:
+        raise CoralError(
+            f"{source} is a link that leaves its folder, and coral does not follow those. Put a copy there, "
+            "or list its target in grader.private or workspace.data."
+        )

@@ -1,0 +1,161 @@
+"""Every kind of event. A field is the operator's alone unless it is marked `Shown`."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
+from pydantic.alias_generators import to_camel
+
+_T = TypeVar("_T")
+_FOR_AGENTS = "for agents"
+Shown = Annotated[_T, _FOR_AGENTS]
+
+EVENT_TYPES: dict[str, type[Event]] = {}
+
+Failure = Literal[
+    "no_score",
+    "submission_error",
+    "output_limit",
+    "out_of_memory",
+    "process_limit",
+    "disk_limit",
+    "timeout",
+    "invalid_result",
+    "grader_error",
+    "seal_broken",
+]
+
+
+class Event(BaseModel):
+    model_config = ConfigDict(
+        alias_generator=to_camel, validate_by_name=True, extra="forbid", frozen=True, defer_build=True
+    )
+    TYPE: ClassVar[str]
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        if "TYPE" in vars(cls):
+            EVENT_TYPES[cls.TYPE] = cls
+
+    def split(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The fields that agents may read, and the rest."""
+        shown = {name for name, field in type(self).model_fields.items() if _FOR_AGENTS in field.metadata}
+        return self.model_dump(include=shown), self.model_dump(exclude=shown)
+
+
+class RunCreated(Event):
+    TYPE = "run.created"
+    run_id: str
+    coral_version: str
+    blueprint: str
+    definition: dict[str, Any]
+    seed: str
+
+
+class RunConfigured(Event):
+    TYPE = "run.configured"
+    definition: dict[str, Any]
+
+
+class Granted(Event):
+    TYPE = "grant.recorded"
+    request: str
+    how: Literal["named", "override", "prompt", "yes"]
+
+
+class RunStarted(Event):
+    TYPE = "run.started"
+    coral_version: str
+    images: dict[str, str]
+
+
+class RunStopped(Event):
+    TYPE = "run.stopped"
+    reason: str
+    detail: str
+    seconds: float
+
+
+class WorkspaceInitialized(Event):
+    TYPE = "agent.workspace.initialized"
+    agent_id: Shown[str]
+    commit: Shown[str]
+
+
+class MessageSent(Event):
+    TYPE = "communication.sent"
+    sender: Shown[str] = Field(alias="from")
+    to: Shown[list[str]]
+    content: Shown[list[dict[str, Any]]]
+
+    @classmethod
+    def of_text(cls, sender: str, agent_ids: list[str], text: str) -> MessageSent:
+        recipients = [f"agent/{agent_id}" for agent_id in agent_ids]
+        return cls.model_validate(
+            {"from": sender, "to": recipients, "content": [{"type": "text", "text": text}]}
+        )
+
+
+class TurnRecorded(Event):
+    """A turn consumes its inputs unless it was cancelled."""
+
+    TYPE = "agent.turn.recorded"
+    turn_id: Shown[str]
+    agent_id: Shown[str]
+    input_event_ids: Shown[list[str]]
+    outcome: Shown[Literal["completed", "failed", "cancelled"]]
+    failure: Shown[str | None] = None
+    seconds: Shown[float]
+
+
+class SandboxStopped(Event):
+    TYPE = "agent.sandbox.stopped"
+    agent_id: Shown[str]
+    reason: Shown[str]
+    detail: Shown[str]
+
+
+class ConnectionRefused(Event):
+    TYPE = "network.refused"
+    agent_id: str
+    target: str
+    reason: str
+
+
+class AttemptSubmitted(Event):
+    TYPE = "attempt.submitted"
+    commit_hash: Shown[str]
+    agent_id: Shown[str]
+    title: Shown[str]
+    parent_hash: Shown[str]
+    tune: Shown[bool] = False
+
+
+class Result(Event):
+    commit_hash: Shown[str]
+    score: Shown[FiniteFloat | None] = None
+    failure: Shown[Failure | None] = None
+    feedback: Shown[str] = ""
+    scores: Shown[dict[str, FiniteFloat | None]] = {}
+    metadata: Shown[dict[str, Any]] = {}
+    sealed: Shown[bool] = True
+    self_reported: Shown[bool] = False
+    hidden: dict[str, Any] | None = None
+    """The feedback, metrics and metadata of a bundle that is not public."""
+    diagnostics: str = ""
+    """Tracebacks, and the end of what the grader printed."""
+    seconds: float = 0
+
+
+class AttemptGraded(Result):
+    TYPE = "attempt.graded"
+
+
+class SeedGraded(Result):
+    TYPE = "seed.graded"
+
+
+class GraderChecked(Event):
+    TYPE = "grader.checked"
+    self_reported: Shown[bool]

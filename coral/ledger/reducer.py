@@ -1,0 +1,179 @@
+"""The one place where events become state, for a live run and for `coral verify` alike."""
+
+from __future__ import annotations
+
+import json
+from functools import singledispatch
+from sqlite3 import Connection
+
+from coral.ledger import events
+from coral.ledger.chain import Envelope, canonical, seq_of
+from coral.types import Attempt
+
+SEED = "seed"
+
+# These say nothing about the submission's worth, so they use none of the attempt budget.
+_GRADER_FAULTS = ("grader_error", "invalid_result", "seal_broken", "timeout")
+
+
+class Inconsistent(Exception):
+    """An event that cannot follow the ones before it."""
+
+
+@singledispatch
+def reduce(event: events.Event, envelope: Envelope, db: Connection) -> None:
+    raise Inconsistent(f"{envelope['type']} has no reducer")
+
+
+@reduce.register
+def _(event: events.RunCreated, envelope: Envelope, db: Connection) -> None:
+    sign = -1 if event.definition["grader"]["direction"] == "minimize" else 1
+    db.execute(
+        "INSERT INTO run (id, created_at, definition, seed, sign) VALUES (?, ?, ?, ?, ?)",
+        (event.run_id, envelope["recordedAt"], canonical(event.definition), event.seed, sign),
+    )
+
+
+@reduce.register
+def _(event: events.RunConfigured, envelope: Envelope, db: Connection) -> None:
+    db.execute("UPDATE run SET definition = ?", (canonical(event.definition),))
+
+
+@reduce.register
+def _(event: events.Granted, envelope: Envelope, db: Connection) -> None:
+    db.execute("INSERT OR REPLACE INTO grants VALUES (?, ?)", (event.request, event.how))
+
+
+@reduce.register
+def _(event: events.RunStarted, envelope: Envelope, db: Connection) -> None:
+    db.execute(
+        "UPDATE run SET started_at = ?, images = ?, stop_reason = NULL, stop_detail = NULL",
+        (envelope["recordedAt"], canonical(event.images)),
+    )
+
+
+@reduce.register
+def _(event: events.RunStopped, envelope: Envelope, db: Connection) -> None:
+    db.execute(
+        "UPDATE run SET started_at = NULL, seconds = seconds + ?, stop_reason = ?, stop_detail = ?",
+        (event.seconds, event.reason, event.detail),
+    )
+
+
+@reduce.register
+def _(event: events.GraderChecked, envelope: Envelope, db: Connection) -> None:
+    db.execute("UPDATE run SET self_reported = ?", (event.self_reported,))
+
+
+@reduce.register
+def _(event: events.WorkspaceInitialized, envelope: Envelope, db: Connection) -> None:
+    db.execute(
+        "INSERT INTO agents (id, seq, head) VALUES (?, ?, ?)", (event.agent_id, envelope["seq"], event.commit)
+    )
+
+
+@reduce.register
+def _(event: events.MessageSent, envelope: Envelope, db: Connection) -> None:
+    recipients = [name.removeprefix("agent/") for name in event.to if name.startswith("agent/")]
+    db.executemany(
+        "INSERT OR IGNORE INTO mailbox VALUES (?, ?)", [(to, envelope["seq"]) for to in recipients]
+    )
+
+
+@reduce.register
+def _(event: events.TurnRecorded, envelope: Envelope, db: Connection) -> None:
+    if event.outcome != "cancelled":
+        consumed = [(event.agent_id, seq_of(event_id)) for event_id in event.input_event_ids]
+        db.executemany("DELETE FROM mailbox WHERE agent_id = ? AND seq = ?", consumed)
+        db.execute(
+            "UPDATE agents SET turns = turns + 1, last_problem = ? WHERE id = ?",
+            (event.failure, event.agent_id),
+        )
+
+
+@reduce.register
+def _(event: events.SandboxStopped, envelope: Envelope, db: Connection) -> None:
+    db.execute("UPDATE agents SET last_problem = ? WHERE id = ?", (event.detail, event.agent_id))
+
+
+@reduce.register
+def _(event: events.ConnectionRefused, envelope: Envelope, db: Connection) -> None:
+    db.execute(
+        "INSERT OR REPLACE INTO refusals VALUES (?, ?, ?)", (event.agent_id, event.target, event.reason)
+    )
+
+
+@reduce.register
+def _(event: events.AttemptSubmitted, envelope: Envelope, db: Connection) -> None:
+    attempt = Attempt.from_dict({**event.split()[0], "timestamp": envelope["recordedAt"]})
+    _insert_pending(attempt, "tune" if event.tune else "real", envelope, db)
+    db.execute(
+        "UPDATE agents SET head = ?, attempts = attempts + 1 WHERE id = ?",
+        (event.commit_hash, event.agent_id),
+    )
+
+
+@reduce.register
+def _(event: events.SeedGraded, envelope: Envelope, db: Connection) -> None:
+    attempt = Attempt(event.commit_hash, SEED, "The seed", timestamp=envelope["recordedAt"])
+    _insert_pending(attempt, SEED, envelope, db)
+    _store_result(event, attempt, "baseline", SEED, db)
+
+
+@reduce.register
+def _(event: events.AttemptGraded, envelope: Envelope, db: Connection) -> None:
+    row = db.execute(
+        "SELECT shown, best_score, sign FROM attempts JOIN agents ON agents.id = agent_id, run "
+        "WHERE commit_hash = ? AND pending",
+        (event.commit_hash,),
+    ).fetchone()
+    if row is None:
+        raise Inconsistent(f"{event.commit_hash} is not waiting for a result")
+    attempt, best, sign = Attempt.from_dict(json.loads(row[0])), row[1], row[2]
+    improved = event.score is not None and (best is None or sign * event.score > sign * best)
+    status = "improved" if improved else "baseline" if event.score == best else "regressed"
+    budget_class = "grader_error" if event.failure in _GRADER_FAULTS else attempt.budget_class
+    _store_result(event, attempt, status, budget_class, db)
+    if budget_class == "real":
+        db.execute(
+            "UPDATE agents SET real_attempts = real_attempts + 1, best_score = ? WHERE id = ?",
+            (event.score if improved else best, attempt.agent_id),
+        )
+
+
+def _insert_pending(attempt: Attempt, budget_class: str, envelope: Envelope, db: Connection) -> None:
+    attempt.metadata["budget_class"] = budget_class
+    db.execute(
+        "INSERT INTO attempts (seq, commit_hash, event_id, agent_id, budget_class, pending, words, shown) "
+        "VALUES (?, ?, ?, ?, ?, 1, ?, ?)",
+        (
+            envelope["seq"],
+            attempt.commit_hash,
+            envelope["id"],
+            attempt.agent_id,
+            budget_class,
+            attempt.title.casefold(),
+            canonical(vars(attempt)),
+        ),
+    )
+
+
+def _store_result(
+    event: events.Result, attempt: Attempt, status: str, budget_class: str, db: Connection
+) -> None:
+    if event.score is None:
+        status = "timeout" if event.failure == "timeout" else "crashed"
+    shown, withheld = event.split()
+    shown["metadata"]["budget_class"] = budget_class
+    db.execute(
+        "UPDATE attempts SET pending = 0, budget_class = ?, merit = ? * (SELECT sign FROM run), words = ?, "
+        "shown = ?, withheld = ? WHERE commit_hash = ?",
+        (
+            budget_class,
+            event.score,
+            f"{attempt.title}\n{event.feedback}".casefold(),
+            canonical({**vars(attempt), **shown, "status": status}),
+            canonical(withheld),
+            event.commit_hash,
+        ),
+    )

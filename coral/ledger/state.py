@@ -1,0 +1,162 @@
+"""Questions about a run, answered from the ledger's indexed tables and never by replay."""
+
+from __future__ import annotations
+
+import json
+import re
+import sqlite3
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from coral.errors import Refused
+from coral.text import one_line
+from coral.types import Attempt
+
+BUDGET_CLASSES = ("real", "tune", "grader_error")
+
+
+@dataclass(frozen=True)
+class RunRow:
+    id: str
+    created_at: str
+    definition: dict[str, Any]
+    seed: str
+    sign: int
+    images: dict[str, str]
+    started_at: str | None
+    """Set while a host runs it, and after one was killed."""
+    seconds: float
+    """Time spent running, up to the last stop."""
+    stop_reason: str | None
+    stop_detail: str | None
+    self_reported: bool | None
+    """None until some grading has shown whether the grader can be fooled."""
+
+
+@dataclass(frozen=True)
+class AgentRow:
+    id: str
+    head: str
+    turns: int
+    attempts: int
+    real_attempts: int
+    best_score: float | None
+    last_problem: str | None
+
+
+class State:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self.lock = threading.RLock()
+        self._database = database
+
+    def _rows(self, query: str, *values: object) -> list[Any]:
+        with self.lock:
+            return self._database.execute(query, values).fetchall()
+
+    def _attempts(self, rest: str, *values: object) -> list[Attempt]:
+        rows = self._rows(f"SELECT shown FROM attempts {rest}", *values)
+        return [Attempt(**json.loads(shown)) for (shown,) in rows]
+
+    def run(self) -> RunRow:
+        row = list(self._rows(f"SELECT {', '.join(RunRow.__annotations__)} FROM run")[0])
+        row[2], row[5] = json.loads(row[2]), json.loads(row[5])
+        row[-1] = None if row[-1] is None else bool(row[-1])
+        return RunRow(*row)
+
+    def agents(self) -> list[AgentRow]:
+        columns = ", ".join(AgentRow.__annotations__)
+        return [AgentRow(*row) for row in self._rows(f"SELECT {columns} FROM agents ORDER BY seq")]
+
+    def real_attempts(self) -> int:
+        return int(self._rows("SELECT total(real_attempts) FROM agents")[0][0])
+
+    def grants(self) -> dict[str, str]:
+        return dict(self._rows("SELECT request, how FROM grants ORDER BY request"))
+
+    def refusals(self) -> list[tuple[str, str, str]]:
+        return self._rows("SELECT agent_id, target, reason FROM refusals")
+
+    def attempt(self, commit: str) -> Attempt | None:
+        return next(iter(self._attempts("WHERE commit_hash = ?", commit)), None)
+
+    def find_attempt(self, prefix: str) -> Attempt:
+        start = prefix.strip().lower()
+        if not re.fullmatch("[0-9a-f]{1,40}", start):
+            raise Refused(f"'{one_line(prefix)}' is not a commit hash. `coral log` lists the attempts.")
+        found = self._attempts("WHERE commit_hash >= ? AND commit_hash < ? LIMIT 2", start, start + "g")
+        if not found:
+            raise Refused(f"No attempt's hash starts with {start}. `coral log --all` lists them.")
+        if len(found) > 1:
+            raise Refused(f"More than one attempt's hash starts with {start}. Give more of it.")
+        return found[0]
+
+    def withheld(self, commit: str) -> dict[str, Any]:
+        """The part of a result that is the operator's alone."""
+        return dict(
+            json.loads(self._rows("SELECT withheld FROM attempts WHERE commit_hash = ?", commit)[0][0])
+        )
+
+    def submission_event(self, commit: str) -> str:
+        return str(self._rows("SELECT event_id FROM attempts WHERE commit_hash = ?", commit)[0][0])
+
+    def pending(self) -> list[Attempt]:
+        return self._attempts("WHERE pending ORDER BY seq")
+
+    def best(self) -> Attempt | None:
+        return next((attempt for attempt in self.attempts(count=1) if attempt.score is not None), None)
+
+    def attempts(
+        self,
+        *,
+        count: int = 20,
+        recent: bool = False,
+        agent: str | None = None,
+        search: str | None = None,
+        budget_class: str | None = "real",
+    ) -> list[Attempt]:
+        """The best first, or the newest. With no `budget_class`, those of every class."""
+        if count < 1:
+            raise Refused("The count must be at least 1.")
+        if budget_class not in (None, *BUDGET_CLASSES):
+            raise Refused(f"The class must be one of {', '.join(BUDGET_CLASSES)}.")
+        if agent is not None:
+            self.require_agent(agent)
+        tests = {
+            "budget_class = ?" if budget_class else "budget_class != ?": budget_class or "seed",
+            "agent_id = ?": agent,
+            "instr(words, ?)": search and search.casefold(),
+        }
+        used = {test: value for test, value in tests.items() if value}
+        # A search must read the rows anyway, which is quickest in their stored order.
+        hint = "NOT INDEXED" if recent or search else ""
+        order = "seq DESC" if recent else "merit DESC, seq"
+        rest = f"{hint} WHERE {' AND '.join(used)} ORDER BY {order} LIMIT ?"
+        return self._attempts(rest, *used.values(), min(count, 2**62))
+
+    def require_agent(self, agent_id: str) -> None:
+        known = [agent.id for agent in self.agents()]
+        if agent_id not in known:
+            raise Refused(f"This run has no agent '{one_line(agent_id)}'. Its agents: {', '.join(known)}.")
+
+    def mailbox(self, agent_id: str) -> list[dict[str, Any]]:
+        query = "SELECT envelope FROM mailbox JOIN events USING (seq) WHERE agent_id = ? ORDER BY seq"
+        return [json.loads(envelope) for (envelope,) in self._rows(query, agent_id)]
+
+    def mailbox_sizes(self) -> dict[str, int]:
+        return dict(self._rows("SELECT agent_id, count(*) FROM mailbox GROUP BY agent_id"))
+
+    def last_seq(self) -> int:
+        return int(self._rows("SELECT coalesce(max(seq), 0) FROM events")[0][0])
+
+    def event_lines(self, after: int = 0, event_type: str | None = None, last: int = 2**62) -> Iterator[str]:
+        """Envelopes as stored, a page at a time, so that a slow reader holds no lock."""
+        query = "SELECT seq, envelope FROM events WHERE seq > ? AND seq <= ? AND type = coalesce(?, type)"
+        while page := self._rows(query + " LIMIT 1000", after, last, event_type):
+            yield from (envelope for _, envelope in page)
+            after = page[-1][0]
+
+    def close(self) -> None:
+        with self.lock:
+            self._database.close()

@@ -1,0 +1,156 @@
+"""Attempts and status as text or JSON, for the operator's commands and the agents' alike."""
+
+from __future__ import annotations
+
+import json
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+from coral.text import count, format_duration, format_score, inert, one_line, table
+from coral.types import Attempt
+
+SHORT = 12
+
+
+def as_json(value: object) -> str:
+    return json.dumps(value, indent=2, default=vars)
+
+
+def caveats(attempt: Attempt) -> list[str]:
+    marks = {"unsealed": not attempt.sealed, "self-reported": attempt.self_reported}
+    return [mark for mark, applies in marks.items() if applies]
+
+
+def score_text(attempt: Attempt) -> str:
+    """A score is never shown without its caveats."""
+    marks = caveats(attempt) if attempt.score is not None else []
+    return format_score(attempt.score) + (f" ({', '.join(marks)})" if marks else "")
+
+
+def status_text(attempt: Attempt) -> str:
+    details = [
+        attempt.failure if attempt.failure != attempt.status else None,
+        attempt.budget_class == "tune" and "tune",
+    ]
+    shown = ", ".join(detail for detail in details if detail)
+    return attempt.status + (f" ({shown})" if shown else "")
+
+
+def attempt_table(attempts: Sequence[Attempt]) -> str:
+    if not attempts:
+        return "No attempts match."
+    rows = (
+        (
+            a.commit_hash[:SHORT],
+            score_text(a),
+            status_text(a),
+            a.agent_id,
+            _moment(a.timestamp),
+            one_line(a.title),
+        )
+        for a in attempts
+    )
+    return table(("COMMIT", "SCORE", "STATUS", "AGENT", "TIME (UTC)", "TITLE"), rows)
+
+
+def attempt_text(attempt: Attempt, more: dict[str, Any] | None = None) -> str:
+    """`more` holds a diff, or what only the operator may see."""
+    more = more or {}
+    metadata = {key: value for key, value in attempt.metadata.items() if key != "budget_class"}
+    metrics = {} if set(attempt.scores) == {"eval"} else attempt.scores
+    fields = {
+        "Commit": attempt.commit_hash,
+        "Agent": attempt.agent_id,
+        "Title": attempt.title,
+        "Score": score_text(attempt),
+        "Status": status_text(attempt),
+        "Built on": (attempt.parent_hash or "")[:SHORT],
+        "Time": _moment(attempt.timestamp) + " UTC",
+        "Metrics": "\n".join(f"{one_line(name)} = {format_score(value)}" for name, value in metrics.items()),
+        "Metadata": json.dumps(metadata, ensure_ascii=False) if metadata else "",
+        "Feedback": attempt.feedback,
+        "Hidden": json.dumps(more["hidden"], ensure_ascii=False) if more.get("hidden") else "",
+        "Logs": more.get("eval_logs", ""),
+        "Details": more.get("diagnostics", ""),
+    }
+    return _fields(fields) + (f"\n\n{inert(more['diff']).rstrip()}" if more.get("diff") else "")
+
+
+def status_report(status: dict[str, Any]) -> str:
+    best, seed = (Attempt(**status[key]) if status[key] else None for key in ("best", "seed"))
+    state = {
+        "running": "running",
+        "stopped": f"stopped: {status['stop_detail']}",
+        "interrupted": "interrupted; `coral resume` carries on",
+    }[status["state"]]
+    pending = len(status["queue"])
+    others = {"pending": pending, "not ranked": status["attempts"] - status["real_attempts"] - pending}
+    summary = {
+        "Task": one_line(status["task"]),
+        "Run": status["run"],
+        "State": state,
+        "Time": format_duration(status["seconds"]),
+        "Attempts": ", ".join(
+            [f"{status['attempts']:,}", *(f"{n:,} {what}" for what, n in others.items() if n)]
+        ),
+        "Seed": score_text(seed) if seed else "",
+        "Best": f"{score_text(best)} by {best.agent_id} at {best.commit_hash[:SHORT]}"
+        if best
+        else "none yet",
+        "Refused": "\n".join(
+            f"{r['target']} for {r['agent_id']}: {r['reason']}" for r in status["refused"][:10]
+        ),
+    }
+    return f"{_fields(summary)}\n\n{agent_table(status['agents'], caveats(best) if best else [])}"
+
+
+def agent_table(agents: Sequence[dict[str, Any]], marks: Sequence[str]) -> str:
+    rows = (
+        (
+            agent["id"],
+            agent["state"],
+            f"{agent['turns']:,}",
+            f"{agent['attempts']:,}",
+            format_score(agent["best_score"]),
+            one_line(
+                agent["last_problem"]
+                or (count(agent["mail"], "message") + " waiting" if agent["mail"] > 1 else "")
+            ),
+        )
+        for agent in agents
+    )
+    best = "BEST" + (f" ({', '.join(marks)})" if marks else "")
+    return table(("AGENT", "STATE", "TURNS", "ATTEMPTS", best, "NOTE"), rows)
+
+
+def run_table(statuses: Sequence[dict[str, Any]], verbose: bool) -> str:
+    if not statuses:
+        return "There are no runs under a results/ folder here or above."
+    rows = (
+        (
+            one_line(status["task"], 32),
+            inert(status["run"] if verbose else status["run"].rpartition("/")[2]),
+            status["state"]
+            + (f": {one_line(status['stop_detail'])}" if verbose and status["stop_detail"] else ""),
+            str(len(status["agents"])),
+            f"{status['attempts']:,}",
+            score_text(Attempt(**status["best"])) if status["best"] else "-",
+            format_duration(status["seconds"]),
+        )
+        for status in statuses
+    )
+    return table(("TASK", "RUN", "STATE", "AGENTS", "ATTEMPTS", "BEST", "TIME"), rows)
+
+
+def _fields(fields: dict[str, str]) -> str:
+    """Later lines are indented, so that an agent's text cannot pass for another field."""
+    return "\n".join(
+        f"{name + ':':<10}{textwrap.indent(inert(text).strip(), ' ' * 10).lstrip()}"
+        for name, text in fields.items()
+        if text
+    )
+
+
+def _moment(timestamp: str) -> str:
+    return timestamp[:19].replace("T", " ")

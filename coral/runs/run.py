@@ -1,0 +1,177 @@
+"""One run, live or stopped, as the operator sees it."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import time
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Self
+
+from coral.errors import CoralError
+from coral.ledger import schema
+from coral.ledger.state import State
+from coral.runs.finding import all_runs, find_run
+from coral.runs.folder import RunFolder
+from coral.types import Attempt
+
+_STARTING_SECONDS = 30
+
+
+class Run:
+    def __init__(self, path: Path) -> None:
+        self.folder = RunFolder(path)
+        self.state = State(schema.connect(self.folder.ledger, "ro"))
+
+    @classmethod
+    def find(cls, run: str | Path | None = None, task: str | None = None) -> Self:
+        return cls(find_run(run, task))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.state.close()
+
+    def status(self) -> dict[str, Any]:
+        activity = None
+        if self.folder.is_live():
+            try:
+                activity = self._ask("activity", patience=0)
+            except CoralError:
+                activity = {"agents": {}, "grading": []}
+        return status_of(self.folder, self.state, activity)
+
+    def details(self, attempt: Attempt, *, diff: bool = False) -> dict[str, Any]:
+        """What the operator may know of an attempt beyond what agents do."""
+        details = self.state.withheld(attempt.commit_hash)
+        if (logs := self.folder.eval_logs / attempt.commit_hash).is_dir():
+            details["eval_logs"] = str(logs)
+        if diff:
+            from coral.store.repository import GitStore
+
+            details["diff"] = GitStore(self.folder.store).diff(attempt.parent_hash, attempt.commit_hash)
+        return details
+
+    def event_lines(
+        self, after: int = 0, event_type: str | None = None, *, follow: bool = False
+    ) -> Iterator[str]:
+        while True:
+            more_to_come, last = follow and self.folder.is_live(), self.state.last_seq()
+            yield from self.state.event_lines(after, event_type, last)
+            if not more_to_come:
+                return
+            after = max(after, last)
+            time.sleep(0.1)
+
+    def send(self, agent_ids: Sequence[str], text: str) -> str:
+        """Puts a message in mailboxes, and returns its event's id once it is durable."""
+        return str(self._ask("send", to=list(agent_ids), text=text)["event"])
+
+    def stop(self, *, now: bool = False) -> None:
+        """Returns once the run has stopped."""
+        self._ask("stop", now=now)
+        while self.folder.is_live():
+            time.sleep(0.02)
+
+    def export(self, attempt: Attempt, branch: str, *, force: bool = False) -> None:
+        from coral.store.repository import GitStore
+
+        if re.match("(coral|seed)(/|$)", branch):
+            raise CoralError(f"The branch {branch} is one that coral manages. Choose another name.")
+        GitStore(self.folder.store).create_branch(branch, attempt.commit_hash, force=force)
+
+    def verify(self) -> dict[str, Any]:
+        from coral.ledger.replay import replay
+        from coral.store.repository import GitStore
+
+        result = replay(self.folder.ledger)
+        faults = [*result.faults, *GitStore(self.folder.store).faults(sorted(result.commits))]
+        return {
+            "ok": not faults,
+            "events": result.events,
+            "commits": len(result.commits),
+            "head": result.head,
+            "faults": faults,
+        }
+
+    def _ask(self, op: str, patience: float = _STARTING_SECONDS, **request: object) -> dict[str, Any]:
+        import socket
+
+        from coral.sandbox.wire import Wire
+
+        give_up = time.monotonic() + patience
+        while self.folder.is_live():
+            with socket.socket(socket.AF_UNIX) as connection, self.folder.socket_address() as address:
+                connection.settimeout(patience or 2)
+                if connection.connect_ex(address) == 0:
+                    with contextlib.suppress(OSError):
+                        wire = Wire(connection.recv, connection.sendall)
+                        wire.send(op=op, **request)
+                        return wire.receive()
+                    raise CoralError(f"The run {self.folder.path} did not answer. See `coral status`.")
+            if time.monotonic() >= give_up:
+                raise CoralError(
+                    f"The run {self.folder.path} is still starting. Try again when its agents run."
+                )
+            time.sleep(0.05)
+        fix = (
+            "`coral resume -i TEXT` starts it with a message"
+            if op == "send"
+            else "`coral resume` starts it again"
+        )
+        raise CoralError(f"The run {self.folder.path} is not running. {fix}.")
+
+
+def status_of(folder: RunFolder, state: State, activity: dict[str, Any] | None) -> dict[str, Any]:
+    """`activity` is what only a live host knows: each agent's state, and the commits being graded."""
+    with state.lock:
+        run, agents, mail, pending = state.run(), state.agents(), state.mailbox_sizes(), state.pending()
+        best, seed, refusals = state.best(), state.attempt(run.seed), state.refusals()
+    seconds = run.seconds
+    if run.started_at:
+        seconds += unrecorded_seconds(folder, run.started_at, live=activity is not None)
+    return {
+        "run": str(folder.path),
+        "id": run.id,
+        "task": run.definition["task"]["name"],
+        "created_at": run.created_at,
+        "state": "running" if activity else "stopped" if run.stop_reason else "interrupted",
+        "stop_reason": run.stop_reason,
+        "stop_detail": run.stop_detail,
+        "seconds": round(seconds, 3),
+        "attempts": sum(agent.attempts for agent in agents),
+        "real_attempts": sum(agent.real_attempts for agent in agents),
+        "seed": seed and vars(seed),
+        "best": best and vars(best),
+        "agents": [
+            {
+                **vars(agent),
+                "mail": mail.get(agent.id, 0),
+                "state": activity["agents"].get(agent.id, "starting") if activity else "stopped",
+            }
+            for agent in agents
+        ],
+        "queue": [
+            {**vars(attempt), "grading": bool(activity and attempt.commit_hash in activity["grading"])}
+            for attempt in pending
+        ],
+        "refused": [dict(zip(("agent_id", "target", "reason"), row, strict=True)) for row in refusals],
+    }
+
+
+def unrecorded_seconds(folder: RunFolder, started_at: str, *, live: bool) -> float:
+    """How long the current host has run. It touches its lock as it goes, so a killed one is timed too."""
+    until = time.time() if live else folder.lock_file.stat().st_mtime
+    return max(0.0, until - datetime.fromisoformat(started_at).timestamp())
+
+
+def statuses(task: str | None = None, count: int | None = None) -> list[dict[str, Any]]:
+    """Of the runs under the nearest `results/`, newest first."""
+    found = []
+    for path in all_runs(task)[:count]:
+        with Run(path) as run:
+            found.append(run.status())
+    return found

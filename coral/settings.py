@@ -1,0 +1,74 @@
+"""The operator's settings: `CORAL_*` variables, then settings.toml in their config folder."""
+
+from __future__ import annotations
+
+import tomllib
+from pathlib import Path
+from typing import Annotated
+
+import platformdirs
+from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
+from pydantic_settings import (
+    BaseSettings,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    TomlConfigSettingsSource,
+)
+
+from coral.errors import CoralError
+from coral.fields import Size
+
+MIB, GIB = 1024**2, 1024**3
+
+
+def settings_file() -> Path:
+    return platformdirs.user_config_path("coral") / "settings.toml"
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="CORAL_", env_ignore_empty=True, frozen=True)
+
+    cpus: PositiveFloat = 2
+    memory: Size = 4 * GIB
+    pids: Annotated[int, Field(ge=32)] = 1024
+    disk: Size = 10 * GIB
+    """These four are each sandbox's limits. A blueprint may ask for less; more takes a grant."""
+    max_agents: PositiveInt = 16
+    max_grading_workers: PositiveInt = 4
+    """More of either takes a grant."""
+    max_commit_size: Size = 256 * MIB
+    """The most that one submission may bring in, and may differ from the seed, uncompressed."""
+    min_free_disk: Size = 256 * MIB
+    """A run stops when the disk that holds it has less than this left."""
+    setup_timeout: PositiveFloat = 3600
+    """Seconds for one step of building an image."""
+    base_image: str = "python:3.13-trixie"
+    """Pulled if a registry answers. If the default cannot be pulled, Debian is bootstrapped instead."""
+    runtime: str | None = None
+    """A container runtime that the engine knows, such as runsc."""
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        # Never a .env: the current folder may be a blueprint's.
+        return init_settings, env_settings, TomlConfigSettingsSource(settings_cls, settings_file())
+
+
+def load_settings() -> Settings:
+    try:
+        return Settings()
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise CoralError(f"{settings_file()}: {error}. It must be TOML, in UTF-8 without a BOM.") from error
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0])
+        raise CoralError(
+            f"The setting {name} (CORAL_{name.upper()}, or in {settings_file()}) is not valid: "
+            f"{problem['msg'].removeprefix('Value error, ')}."
+        ) from error

@@ -1,0 +1,1 @@
+"""Bare Git repositories that the host owns. Nothing here knows of agents."""

@@ -1,0 +1,110 @@
+"""Runs Git on a repository that the host owns, with none of the operator's or anyone's configuration."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import resource
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from coral.errors import CoralError
+from coral.sandbox.channel import start_thread
+
+_CONFIG = """\
+[core]
+\trepositoryformatversion = 0
+\tbare = true
+\thooksPath = /dev/null
+\tquotePath = false
+\tattributesFile = /dev/null
+\texcludesFile = /dev/null
+[gc]
+\tauto = 0
+"""
+
+
+class GitError(CoralError):
+    pass
+
+
+@functools.cache
+def _gitpython() -> tuple[Any, str]:
+    program = shutil.which("git")
+    if program is None:
+        raise CoralError("coral needs Git, and there is no `git` on the PATH. Install it.")
+    import git
+
+    return git.Git, program
+
+
+def make_bare_repository(path: Path) -> None:
+    for folder in ("objects/pack", "objects/info", "refs/heads"):
+        (path / folder).mkdir(parents=True)
+    (path / "HEAD").write_text("ref: refs/heads/seed\n")
+    (path / "config").write_text(_CONFIG)
+
+
+class Git:
+    def __init__(self, git_dir: Path, **variables: str) -> None:
+        self._git_dir = git_dir
+        self._variables = {
+            "GIT_DIR": str(git_dir),
+            "GIT_CONFIG_GLOBAL": os.devnull,
+            "GIT_CONFIG_NOSYSTEM": "1",
+            "GIT_NO_REPLACE_OBJECTS": "1",
+            **variables,
+        }
+
+    @contextlib.contextmanager
+    def stream(
+        self, *arguments: str, feed: bytes | IO[bytes] = b"", cwd: Path | None = None, seconds: int = 0
+    ) -> Iterator[IO[bytes]]:
+        """Git's output, as it comes. Leaving before its end stops Git, and is no error.
+
+        `seconds` bounds the processor time of a command that reads what a sandbox wrote.
+        """
+        runner, program = _gitpython()
+        inherited = [
+            f"-u{name}" for name in os.environ if name.startswith("GIT_") and name not in self._variables
+        ]
+        command = [*(["env", *inherited] if inherited else []), program, *arguments]
+        with contextlib.ExitStack() as stack:
+            source = None if isinstance(feed, bytes) else feed
+            if isinstance(feed, bytes) and feed:
+                source = stack.enter_context(tempfile.TemporaryFile())
+                source.write(feed)
+            if source:
+                source.seek(0)
+                source.flush()
+            # A session of its own keeps the terminal's Ctrl-C from failing a submission halfway.
+            running = runner(cwd or self._git_dir).execute(
+                command, istream=source, as_process=True, env=self._variables, start_new_session=True
+            )
+            process = stack.enter_context(running.proc)
+            if seconds:
+                resource.prlimit(process.pid, resource.RLIMIT_CPU, (seconds, seconds))
+            # Hostile objects can make Git warn without end, and a full pipe would block it.
+            errors = bytearray()
+            reader = start_thread(_keep_start, process.stderr, errors)
+            stack.callback(reader.join)
+            stack.callback(process.kill)
+            yield process.stdout
+            if not process.stdout.read(1) and process.wait():
+                reader.join()
+                reason = errors.decode(errors="replace").strip() or "it took too long"
+                raise GitError(f"git {arguments[0]} failed: {reason}")
+
+    def run(self, *arguments: str, **options: Any) -> bytes:
+        with self.stream(*arguments, **options) as output:
+            return output.read()
+
+
+def _keep_start(pipe: IO[bytes], kept: bytearray) -> None:
+    kept += pipe.read(2000)
+    while pipe.read(65536):
+        pass

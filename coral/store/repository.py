@@ -1,0 +1,198 @@
+from __future__ import annotations
+
+import errno
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from coral.errors import Refused
+from coral.sandbox import files
+from coral.sandbox.wire import Wire
+from coral.store import packs
+from coral.store.git import Git, GitError
+
+EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+MAX_DIFF = 2 * 1024**2
+
+_KINDS = {"100644": files.FILE, "100755": files.EXECUTABLE, "120000": files.LINK, "160000": files.FOLDER}
+_UNPACK_LIMIT = 100
+_ANCESTORS = 100
+_MAX_LISTING = 32 * 1024**2
+_SECONDS = 60
+_NEARLY_FULL = 1024**2
+
+
+class Change(NamedTuple):
+    path: str
+    kind: int
+    """A kind of entry in `sandbox.files`."""
+    blob: str | None
+
+
+class GitStore:
+    """The commits of one scope. What comes from a sandbox is measured, then checked by Git, then kept."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._git = Git(path)
+
+    def admit(self, pack: IO[bytes], commit: str, *, base: str, limit: int, quarantine: Path) -> list[str]:
+        """Takes in a commit durably, or refuses it and keeps nothing. Returns its first-parent ancestors.
+
+        `limit` bounds the pack's content, and also the files by which the commit differs from `base`.
+        """
+        count = packs.count_objects(pack, limit)
+        with tempfile.TemporaryDirectory(dir=quarantine) as incoming:
+            os.mkdir(f"{incoming}/pack")
+            git = Git(
+                self.path,
+                GIT_OBJECT_DIRECTORY=incoming,
+                GIT_ALTERNATE_OBJECT_DIRECTORIES=c_quote(str(self.path / "objects")),
+            )
+            try:
+                unpack = ("unpack-objects", "-q") if count < _UNPACK_LIMIT else ("index-pack", "--stdin")
+                git.run(*unpack, "--strict", feed=pack, seconds=_SECONDS)
+                history = (
+                    git.run("rev-list", "--first-parent", f"-{_ANCESTORS}", commit, "--").decode().split()
+                )
+                if history[:1] != [commit]:
+                    raise Refused(f"{commit} is not a commit.")
+                _check_tree(git, _changes(git, base, commit), limit)
+            except GitError as error:
+                # Git's words cannot tell, since a hostile pack can put any path into them.
+                if shutil.disk_usage(incoming).free < _NEARLY_FULL:
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
+                raise Refused(f"Git rejects the commit: {error}") from error
+            self._adopt_objects(Path(incoming))
+        return history[1:]
+
+    def _adopt_objects(self, incoming: Path) -> None:
+        folders = {self.path / "objects"}
+        # An index makes its pack visible, so it moves last.
+        for source in sorted(incoming.glob("*/*"), key=lambda path: path.suffix == ".idx"):
+            target = self.path / "objects" / source.relative_to(incoming)
+            target.parent.mkdir(exist_ok=True)
+            sync(source)
+            source.replace(target)
+            folders.add(target.parent)
+        for folder in folders:
+            sync(folder)
+
+    def changes(self, base: str, commit: str) -> list[Change]:
+        """Removals first, so that a file can take a folder's place."""
+        return [] if base == commit else _changes(self._git, base, commit)
+
+    def send(self, changes: Sequence[Change], sender: files.FileSender) -> None:
+        for change in changes:
+            if not change.blob:
+                sender.add(change.kind, change.path)
+        if with_content := [change for change in changes if change.blob]:
+            with self._git.stream(
+                "cat-file", "--batch", "--buffer", feed=_blob_names(with_content)
+            ) as output:
+                for change in with_content:
+                    header = output.readline().split()
+                    if len(header) != 3:
+                        raise GitError(f"{self.path} has lost the content of {change.path}.")
+                    sender.add(change.kind, change.path, int(header[2]), output.read)
+                    output.read(1)
+        sender.finish()
+
+    def write_files(self, base: str, commit: str, folder: Path) -> None:
+        """Brings a folder that holds `base` to `commit`. Links that would lead out of it are left out."""
+        with tempfile.TemporaryFile(dir=folder) as spool:
+            self.send(self.changes(base, commit), files.FileSender(spool.write))
+            spool.seek(0)
+            files.receive_files(Wire(spool.read, spool.write), str(folder), keep_link=files.inner_link)
+
+    def diff(self, base: str | None, commit: str) -> str:
+        base = base or EMPTY_TREE
+        with self._git.stream(
+            "diff-tree", "--patch", "--stat", "-M", base, commit, seconds=_SECONDS
+        ) as output:
+            patch = output.read(MAX_DIFF + 1)
+        cut = "\n[The diff is cut here, at 2 MiB.]\n" if len(patch) > MAX_DIFF else ""
+        return patch[:MAX_DIFF].decode(errors="replace") + cut
+
+    def set_ref(self, name: str, commit: str) -> None:
+        """Refs are projections of the ledger, with one writer, so they need none of Git's locking."""
+        path = self.path / "refs" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(path.name + ".lock")
+        draft.write_text(commit + "\n")
+        draft.replace(path)
+
+    def create_branch(self, name: str, commit: str, *, force: bool) -> None:
+        self._git.run("branch", *(["--force"] if force else []), "--", name, commit)
+
+    def faults(self, commits: Iterable[str]) -> Iterator[str]:
+        """What is wrong with these commits, or with any object's content."""
+        try:
+            names = "".join(f"{commit}\n" for commit in commits).encode()
+            for line in (
+                self._git.run("cat-file", "--batch-check", "--buffer", feed=names).decode().splitlines()
+            ):
+                if line.split()[1] != "commit":
+                    yield f"commit {line.split()[0]}: it is not in the store"
+            self._git.run("fsck", "--full", "--no-dangling", "--no-progress")
+        except GitError as error:
+            yield f"the Git store: {error}"
+
+
+def _changes(git: Git, base: str, commit: str) -> list[Change]:
+    with git.stream("diff-tree", "-r", "-z", "--raw", base, commit, seconds=_SECONDS) as output:
+        listing = output.read(_MAX_LISTING)
+    if len(listing) == _MAX_LISTING:
+        raise Refused("The commit has too many files.")
+    fields = os.fsdecode(listing).split("\0")
+    changes = []
+    for summary, path in zip(fields[::2], fields[1::2], strict=False):
+        _, mode, _, blob, _ = summary.split()
+        kind = _KINDS.get(mode, files.REMOVE)
+        changes.append(Change(path, kind, None if kind in (files.REMOVE, files.FOLDER) else blob))
+    return sorted(changes, key=lambda change: change.kind != files.REMOVE)
+
+
+def _check_tree(git: Git, changes: list[Change], limit: int) -> None:
+    """A few small trees can name one blob millions of times."""
+    if len(changes) > packs.MAX_OBJECTS:
+        raise packs.too_large(limit)
+    with_content = [change for change in changes if change.blob]
+    sizes = git.run(
+        "cat-file", "--batch-check=%(objectsize)", "--buffer", feed=_blob_names(with_content)
+    ).split()
+    if not all(map(bytes.isdigit, sizes)):
+        raise Refused("The commit names content that was not sent.")
+    if sum(map(int, sizes)) > limit:
+        raise packs.too_large(limit)
+    long_links = (
+        c for c, size in zip(with_content, sizes, strict=True) if c.kind == files.LINK and int(size) > 4000
+    )
+    for change in (*long_links, *(change for change in changes if not is_storable(change.path))):
+        raise Refused(f"The commit holds a path that no checkout could: {change.path[:200]!r}.")
+
+
+def is_storable(path: str) -> bool:
+    name = os.fsencode(path)
+    parts = name.lower().split(b"/")
+    within_limits = len(name) < 4000 and len(parts) <= files.MAX_DEPTH - 1 and max(map(len, parts)) <= 255
+    return within_limits and not {b"", b".", b"..", b".git"} & set(parts)
+
+
+def _blob_names(changes: Iterable[Change]) -> bytes:
+    return "".join(f"{change.blob}\n" for change in changes).encode()
+
+
+def c_quote(path: str) -> str:
+    return '"' + path.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,190 @@
+"""Turns a blueprint's files into one commit with no history. Git never reads the blueprint's own config."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import stat
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from coral.errors import CoralError
+from coral.store.git import Git, GitError, make_bare_repository
+from coral.store.repository import GitStore, c_quote, is_storable, sync
+from coral.text import format_size
+
+MAX_SEED_BYTES = 1024**3
+MAX_SEED_FILES = 150_000
+
+# Left out of plain folders, beside what their .gitignore files name. A .env usually holds keys.
+_IGNORED = ("__pycache__", ".venv", ".env", ".DS_Store")
+_LINK = "120000"
+
+
+@dataclass(frozen=True)
+class Repository:
+    """Where a Git repository keeps its data, found by reading its files."""
+
+    head: Path
+    common: Path
+
+    @classmethod
+    def at(cls, folder: Path) -> Repository | None:
+        git_dir = folder / ".git"
+        if git_dir.is_file():
+            git_dir = folder / _first_line(git_dir).removeprefix("gitdir: ")
+        if not (git_dir / "HEAD").is_file():
+            return None
+        return cls(git_dir / "HEAD", git_dir / _first_line(git_dir / "commondir"))
+
+    def places(self) -> set[Path]:
+        """Everywhere that reading it would lead, since links and pointers can leave its folder."""
+        objects = self.common / "objects"
+        inner = [self.common / "packed-refs", self.common / "refs", *self.common.glob("refs/heads/**/*")]
+        inner += [objects, *objects.glob("*"), *objects.glob("pack/*"), *objects.glob("info/*")]
+        places = {self.head.resolve(), self.common.resolve()} | {p.resolve() for p in inner if p.is_symlink()}
+        alternates = objects / "info/alternates"
+        for line in alternates.read_text(errors="replace").splitlines() if alternates.is_file() else ():
+            places.add((objects / line.strip('"')).resolve())
+        return places
+
+    def commit(self) -> str | None:
+        """What HEAD names, or None before the first commit."""
+        value = _first_line(self.head)
+        if name := re.fullmatch(r"ref: (refs/heads/(?!.*\.\.).+)", value):
+            value, packed = _first_line(self.common / name[1]), self.common / "packed-refs"
+            if not value and packed.is_file():
+                lines = packed.read_text(errors="replace").splitlines()
+                value = next((line.split()[0] for line in lines if line.endswith(" " + name[1])), "")
+        if (self.common / "reftable").is_dir() or not re.fullmatch("([0-9a-f]{40})?", value):
+            raise CoralError(
+                f"coral cannot read HEAD in {self.common}: it takes SHA-1 repositories with their refs in "
+                "files. Point workspace.repo_path at a copy of the files without .git."
+            )
+        return value or None
+
+
+def import_seed(
+    store: GitStore,
+    repo: Path | None,
+    overlay: Path | None,
+    withheld: Callable[[Path], Callable[[Path], bool]],
+) -> str:
+    """Commits `repo` (its HEAD, if it is a repository) with `overlay` on top. Equal files give equal hashes.
+
+    `withheld(folder)` tells which paths under either folder to leave out.
+    """
+    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as script:
+        make_bare_repository(Path(scratch))
+        git = Git(Path(scratch))
+        writer = _ImportScript(script)
+        source = Repository.at(repo) if repo else None
+        if repo and source and (head := source.commit()):
+            Path(scratch, "objects/info/alternates").write_bytes(
+                os.fsencode(c_quote(str(source.common / "objects")))
+            )
+            excluded = withheld(repo)
+            for mode, blob, size, path in _committed_files(git, head, repo):
+                if not excluded(repo / path):
+                    writer.add_blob(path, mode, blob, size)
+            repo = None
+        for folder in filter(None, (repo, overlay)):
+            for path in _loose_files(git, folder, withheld(folder)):
+                writer.add_file(path, folder / path)
+        script.write(b"\nget-mark :1\n")
+        commit = git.run("fast-import", "--quiet", "--depth=0", feed=script).decode().strip()
+        with git.stream(
+            "pack-objects", "--revs", "--window=0", "-q", "--stdout", feed=f"{commit}\n".encode()
+        ) as out:
+            script.seek(0)
+            script.truncate()
+            shutil.copyfileobj(out, script)
+        Git(store.path).run("index-pack", "--stdin", feed=script)
+    sync(store.path / "objects/pack")
+    store.set_ref("heads/seed", commit)
+    return commit
+
+
+def _committed_files(git: Git, commit: str, repo: Path) -> Iterator[tuple[str, str, int, str]]:
+    try:
+        with git.stream("ls-tree", "-r", "-l", "-z", commit, seconds=60) as output:
+            entries = os.fsdecode(output.read(MAX_SEED_FILES * 300)).split("\0")[:-1]
+            if output.read(1):
+                raise _too_large()
+        for entry in entries:
+            summary, _, path = entry.partition("\t")
+            mode, kind, blob, size = summary.split()
+            if kind == "blob":
+                yield mode, blob, int(size), path
+    except (GitError, ValueError) as error:
+        raise CoralError(
+            f"The last commit of {repo} cannot be read; is it a partial clone? {error}"
+        ) from error
+
+
+def _loose_files(git: Git, folder: Path, excluded: Callable[[Path], bool]) -> Iterator[str]:
+    ignored = [f"--exclude={name}" for name in _IGNORED]
+    listing = git.run(
+        "--work-tree=.", "ls-files", "-z", "--others", "--exclude-standard", *ignored, cwd=folder
+    )
+    for path in os.fsdecode(listing).split("\0")[:-1]:
+        if excluded(folder / path):
+            continue
+        if path.endswith("/"):  # Git does not look inside another repository.
+            yield from (path + inner for inner in _loose_files(git, folder / path, excluded))
+        else:
+            yield path
+
+
+class _ImportScript:
+    """Input for `git fast-import`."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._files = self._bytes = 0
+        file.write(
+            b"commit refs/heads/seed\nmark :1\ncommitter coral <coral@localhost> 0 +0000\ndata 5\nSeed\n"
+        )
+
+    def add_blob(self, path: str, mode: str, blob: str, size: int) -> None:
+        self._files, self._bytes = self._files + 1, self._bytes + size
+        if self._files > MAX_SEED_FILES or self._bytes > MAX_SEED_BYTES:
+            raise _too_large()
+        if not is_storable(path):
+            raise CoralError(f"The seed has a path that Git cannot hold: {path[:200]!r}. Rename it.")
+        self._file.write(os.fsencode(f"M {mode} {blob} {c_quote(path)}\n"))
+
+    def add_file(self, path: str, source: Path) -> None:
+        status = source.lstat()
+        if stat.S_ISLNK(status.st_mode):
+            self._add_content(path, _LINK, os.readlink(os.fsencode(source)))
+        elif status.st_size > MAX_SEED_BYTES:
+            raise _too_large()
+        elif stat.S_ISREG(status.st_mode):
+            self._add_content(
+                path, "100755" if status.st_mode & stat.S_IXUSR else "100644", source.read_bytes()
+            )
+
+    def _add_content(self, path: str, mode: str, content: bytes) -> None:
+        self.add_blob(path, mode, "inline", len(content))
+        self._file.write(b"data %d\n" % len(content))
+        self._file.write(content)
+        self._file.write(b"\n")
+
+
+def _too_large() -> CoralError:
+    return CoralError(
+        f"The seed is over the limit of {format_size(MAX_SEED_BYTES)} or {MAX_SEED_FILES:,} files. "
+        "List large inputs under workspace.data, which keeps them out of Git."
+    )
+
+
+def _first_line(path: Path) -> str:
+    if not path.is_file():
+        return ""
+    with path.open("rb") as file:
+        return os.fsdecode(file.readline(4096)).strip()

@@ -1,0 +1,2 @@
+# Unprivileged. Installs the Python packages named by the arguments.
+uv pip install -- "$@"

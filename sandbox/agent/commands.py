@@ -1,0 +1,162 @@
+"""The agent's commands. They state intents to the host, which decides and renders the answers."""
+
+from __future__ import annotations
+
+import argparse
+import os
+
+from coral.errors import Refused
+from coral.sandbox import paths
+from coral.sandbox.wire import BYTES, STDOUT, parse_message
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import NoReturn
+
+    from coral.sandbox.agent.worktree import Worktree
+    from coral.sandbox.channel import Channel, Stream
+
+
+class _Help(Exception):
+    pass
+
+
+class _Parser(argparse.ArgumentParser):
+    """Raises instead of printing and exiting, since it runs inside the supervisor."""
+
+    def error(self, message: str) -> NoReturn:
+        raise Refused(f"{message}\n{self.format_usage().strip()}")
+
+    def print_help(self, file: object = None) -> NoReturn:
+        raise _Help(self.format_help())
+
+
+def _build_parser() -> _Parser:
+    parser = _Parser(prog="coral", description="Submit your work and read the team's.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, *, takes_hash: bool = False, json: bool = True) -> _Parser:
+        added = commands.add_parser(name, help=summary, description=summary)
+        if takes_hash:
+            added.add_argument("hash", help="an attempt's commit hash, or the start of one")
+        if json:
+            added.add_argument("--json", action="store_true", help="print JSON")
+        added.add_argument("--workdir", help="your worktree, which is also the default")
+        return added
+
+    submit = command("eval", "Commit every change, submit it for grading and print the result.")
+    submit.add_argument("-m", "--message", required=True, help="what you changed and why")
+    submit.add_argument("--agent", help="your own id, which is also the default")
+    submit.add_argument("--wait", action=argparse.BooleanOptionalAction, default=True)
+    submit.add_argument("--tune", action="store_true", help="a trial that does not rank")
+    for waiting in (submit, command("wait", "Wait for an attempt's result.", takes_hash=True)):
+        waiting.add_argument("--timeout", type=float, help="seconds to wait; exits 2 if still pending")
+    log = command("log", "List the team's attempts, best first.")
+    log.add_argument("-n", "--count", type=int, default=20)
+    log.add_argument("--recent", action="store_true", help="newest first")
+    log.add_argument("--agent", help="only this agent's")
+    log.add_argument("--search", help="only those with this text in the title or feedback")
+    log.add_argument("--all", dest="budget_class", action="store_const", const=None, help="every class")
+    log.add_argument("--class", dest="budget_class", choices=("real", "tune", "grader_error"))
+    log.set_defaults(budget_class="real")
+    show = command("show", "Show one attempt.", takes_hash=True)
+    show.add_argument("--diff", action="store_true", help="with its changes")
+    command("diff", "Show your uncommitted changes.", json=False)
+    command("revert", "Drop your last commit.", json=False)
+    command("checkout", "Reset your worktree to anyone's attempt.", takes_hash=True, json=False)
+    return parser
+
+
+_PARSER = _build_parser()
+
+
+class Commands:
+    def __init__(
+        self, channel: Channel, worktree: Worktree, cwd: str, output: Callable[[bool, bytes], None]
+    ) -> None:
+        self._channel = channel
+        self._worktree = worktree
+        self._cwd = cwd
+        self._output = output
+
+    def run(self, arguments: list[str]) -> int:
+        try:
+            words = [os.fsencode(word).decode(errors="replace") for word in arguments]
+            options = vars(_PARSER.parse_args(words or ["--help"]))
+            workdir = options.pop("workdir") or paths.WORKSPACE
+            if not paths.is_within(os.path.realpath(os.path.join(self._cwd, workdir)), paths.WORKSPACE):
+                raise Refused(f"Your worktree is {paths.WORKSPACE}; --workdir cannot name another.")
+            command: Callable[..., int] = getattr(self, "_" + options.pop("command"))
+            return command(**options)
+        except _Help as text:
+            self._say(str(text).rstrip())
+            return 0
+        except (Refused, OSError) as error:
+            self._say(f"coral: {error}", error=True)
+            return 1
+
+    def _eval(
+        self, message: str, agent: str | None, wait: bool, tune: bool, timeout: float | None, json: bool
+    ) -> int:
+        if agent not in (None, os.environ["CORAL_AGENT_ID"]):
+            raise Refused(f"You are {os.environ['CORAL_AGENT_ID']}, and cannot submit as {agent}.")
+        with self._worktree.lock, self._channel.open("submit", title=message, tune=tune) as stream:
+            stream.receive()  # A full queue is refused here, before anything is committed.
+            commit = self._worktree.commit(message)
+            stream.send(commit=commit)
+            stream.receive()
+            try:
+                self._worktree.pack(commit, lambda data: stream.send_packet(BYTES, data))
+                stream.send_packet(BYTES, b"")
+            except ConnectionError:
+                pass  # The host stopped reading, and its reply says why.
+            stream.receive()
+            self._worktree.mark_shared(commit)
+        if not wait:
+            return self._show(commit, diff=False, json=json)
+        return self._wait(commit, timeout, json)
+
+    def _wait(self, hash: str, timeout: float | None, json: bool) -> int:
+        return self._print_reply(self._channel.open("wait", hash=hash, timeout=timeout, as_json=json))
+
+    def _log(self, json: bool, **query: object) -> int:
+        return self._print_reply(self._channel.open("log", as_json=json, **query))
+
+    def _show(self, hash: str, diff: bool, json: bool) -> int:
+        return self._print_reply(self._channel.open("show", hash=hash, diff=diff, as_json=json))
+
+    def _diff(self) -> int:
+        with self._worktree.lock:
+            self._worktree.diff(lambda data: self._output(False, data))
+        return 0
+
+    def _revert(self) -> int:
+        with self._worktree.lock:
+            parent = self._worktree.git("rev-parse", "--quiet", "--verify", "HEAD~1", allow=1)
+            if not parent:
+                raise Refused("There is no commit to drop: you are at the seed.")
+            return self._move_to(parent)
+
+    def _checkout(self, hash: str) -> int:
+        commit = self._channel.ask("resolve", hash=hash)["commit"]
+        with self._worktree.lock:
+            self._worktree.mark_shared(commit)
+            return self._move_to(commit)
+
+    def _move_to(self, commit: str) -> int:
+        if self._worktree.reset(commit):
+            self._say("Your uncommitted changes were set aside; `git stash pop` brings them back.")
+        self._say(f"Your worktree is now at {commit[:12]}.")
+        return 0
+
+    def _print_reply(self, stream: Stream) -> int:
+        with stream:
+            while True:
+                tag, data = stream.receive_packet()
+                if tag != STDOUT:
+                    return int(parse_message(data)["exit"])
+                self._output(False, data)
+
+    def _say(self, text: str, error: bool = False) -> None:
+        self._output(error, text.encode(errors="replace") + b"\n")

@@ -1,0 +1,53 @@
+"""Prepares an agent's sandbox, and answers its `coral` command."""
+
+from __future__ import annotations
+
+import marshal
+import os
+import socket
+
+from coral.sandbox import paths
+from coral.sandbox.agent.worktree import Worktree
+from coral.sandbox.channel import start_thread
+from coral.sandbox.tunnel import start_proxy
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from coral.sandbox.channel import Channel, Handlers, Stream
+    from coral.sandbox.processes import Processes
+    from coral.sandbox.wire import Message
+
+
+def agent_handlers(channel: Channel, processes: Processes) -> Handlers:
+    worktree = Worktree(processes)
+
+    def answer(connection: socket.socket) -> None:
+        from coral.sandbox.agent.commands import Commands
+
+        def reply(value: int | tuple[bool, bytes]) -> None:
+            try:
+                connection.sendall(marshal.dumps(value))
+            except OSError:
+                pass  # The command goes on: a submission outlives the client that sent it.
+
+        with connection, connection.makefile("rb") as request:
+            cwd, arguments = marshal.load(request)
+            reply(Commands(channel, worktree, cwd, lambda error, data: reply((error, data))).run(arguments))
+
+    def accept_forever(listener: socket.socket) -> None:
+        while True:
+            start_thread(answer, listener.accept()[0])
+
+    def prepare(stream: Stream, request: Message) -> None:
+        os.environ.update(request["env"])
+        if request["proxy"]:
+            local = "localhost,127.0.0.1,::1"
+            os.environ.update(start_proxy(channel), no_proxy=local, NO_PROXY=local)
+        worktree.prepare(request["head"], request["branch"])
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(paths.AGENT_SOCKET)
+        listener.listen(128)
+        start_thread(accept_forever, listener)
+        stream.send()
+
+    return {"prepare": prepare}

@@ -1,0 +1,1 @@
+"""What runs in the grader's and the submission's containers."""

@@ -1,0 +1,125 @@
+"""The grader's link to the commit and to the submission's container. The host relays all of it."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+from collections.abc import Iterable
+
+from coral.errors import Refused
+from coral.sandbox import files, paths
+from coral.sandbox.channel import Channel
+from coral.sandbox.grading import guard, verdicts
+from coral.sandbox.grading.mirror import Mirror
+from coral.sandbox.grading.witness import Witness
+
+MAX_RETURNED_BYTES = 256 * 1024 * 1024
+MAX_RETURNED_FILES = 100_000
+_MAX_SCANNED_FILE = 1024 * 1024
+_TEMPORARY_PATHS = (
+    re.compile(r"^(?:[^\s=]*=)?(/tmp/[^\n]+)\Z"),
+    re.compile(r"'(/tmp/[^\n']+)'"),
+    re.compile(r'"(/tmp/[^\n"]+)"'),
+    re.compile(r"(?<![\w./'\"])(/tmp/[^\s'\"`,;:<>|&()\[\]\\]+)"),
+)
+_PRIVATE_PATHS = re.compile(rf"(?:{paths.PRIVATE}|{paths.GRADER_SOURCE})(?![\w.-])[^\s'\"`,;:<>|&()\[\]\\]*")
+
+
+class Link:
+    def __init__(self, channel: Channel, protected: list[str], sealed: bool) -> None:
+        self.channel = channel
+        self.sealed = sealed
+        self.guard = guard.Guard([f"{paths.WORKSPACE}/{path}" for path in protected])
+        self.mirror = Mirror()
+        self.witness: Witness | None = None
+        self.has_checkout = False
+        self._lock = threading.Lock()
+
+    def checkout(self) -> str:
+        """The commit's files, fetched on first use: many graders never look at them."""
+        with self._lock:
+            if not self.has_checkout:
+                self.channel.ask("checkout")
+                self.has_checkout = True
+        return paths.WORKSPACE
+
+    def shared_paths(self, texts: Iterable[str]) -> list[str]:
+        """What must exist on both sides for a command with these words. Refuses private paths."""
+        texts = list(texts)
+        named = _temporary_paths(texts)
+        texts += [_script_text(path) for path in named if path.endswith((".py", ".sh"))]
+        for text in texts:
+            if private := _PRIVATE_PATHS.search(text):
+                verdicts.refuse_unsealed(f"sends the submission's process to read {private[0]}")
+        return [*([paths.WORKSPACE] if self.has_checkout else []), *_temporary_paths(texts)]
+
+    def send_changes(self, roots: list[str]) -> None:
+        if roots:
+            with guard.suspended(), self.channel.open("put") as stream:
+                self.mirror.send(stream, roots, removals=True)
+                stream.receive()
+
+    def fetch_changes(self, roots: list[str]) -> None:
+        """Copies back folders and regular files under `roots`. The submission chose all that arrives."""
+        arrived = []
+
+        def accept(kind: int, name: str) -> bool:
+            path = "/" + name
+            wanted = kind in (files.FILE, files.EXECUTABLE, files.FOLDER)
+            if not wanted or not any(paths.is_within(path, root) for root in roots):
+                return False
+            arrived.append(path)
+            return not self.guard.touches_protected(path)
+
+        if not roots:
+            return
+        try:
+            with guard.suspended(), self.channel.open("get", roots=roots) as stream:
+                limits = {"max_bytes": MAX_RETURNED_BYTES, "max_files": MAX_RETURNED_FILES}
+                self.mirror.receive(stream, "/", accept=accept, **limits)
+                for path in arrived:
+                    self._show_to_witness(path)
+        except (Refused, OSError) as error:
+            raise verdicts.record("output_limit", f"The submission's files were refused: {error}") from error
+
+    def _show_to_witness(self, path: str) -> None:
+        if self.witness and os.path.isfile(path) and os.path.getsize(path) <= _MAX_SCANNED_FILE:
+            with open(path, "r+b") as file:
+                data = file.read()
+                if b"\0" not in data and (shown := self.witness.text(data)) != data:
+                    file.seek(0)
+                    file.write(shown)
+                    file.truncate()
+
+
+def _temporary_paths(texts: list[str]) -> list[str]:
+    found = {
+        os.path.normpath(path)
+        for text in texts
+        for pattern in _TEMPORARY_PATHS
+        for path in pattern.findall(text)
+    }
+    # Neither the whole of /tmp, nor a path that leads through a link to somewhere else.
+    return sorted(path for path in found if path.startswith("/tmp/") and os.path.realpath(path) == path)
+
+
+def _script_text(path: str) -> str:
+    if not os.path.isfile(path):
+        return ""
+    with guard.suspended(), open(path, errors="replace") as file:
+        return file.read(_MAX_SCANNED_FILE)
+
+
+_current: Link | None = None
+
+
+def connect(link: Link) -> None:
+    global _current
+    _current = link
+
+
+def current() -> Link:
+    if _current is None:
+        raise RuntimeError("A grader runs only in its sandbox. Try it with `coral validate`.")
+    return _current

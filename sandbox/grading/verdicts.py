@@ -1,0 +1,33 @@
+"""Findings that decide a grading even if the grader catches the exception that announced them."""
+
+from __future__ import annotations
+
+from typing import NoReturn
+
+PORT = """\
+Let the submission compute and the grader judge:
+
+    answer = self.submission.call("solution.py", "solve", inputs)  # runs in the submission's sandbox
+    return self.score(judge(answer, expected))                     # runs here, beside the private files
+
+Or set `grader.trust_submission: true` to run both in one container; results are then marked unsealed."""
+
+
+class GradingAborted(RuntimeError):
+    def __init__(self, failure: str, message: str) -> None:
+        super().__init__(message)
+        self.failure = failure
+
+
+first: GradingAborted | None = None
+
+
+def record(failure: str, message: str) -> GradingAborted:
+    global first
+    aborted = GradingAborted(failure, message)
+    first = first or aborted
+    return aborted
+
+
+def refuse_unsealed(what: str) -> NoReturn:
+    raise record("seal_broken", f"The grader {what}.\n{PORT}")

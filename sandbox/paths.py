@@ -1,0 +1,36 @@
+"""Places inside a container. They are fixed, because harness sessions depend on them."""
+
+WORKSPACE = "/workspace"
+HOME = "/home/coral"
+TEMP = "/tmp"
+EVAL_LOGS = "/tmp/eval_logs"
+
+PUBLIC = "/coral/public"
+DATA = PUBLIC + "/data"
+STORE = PUBLIC + "/repo.git"
+PRIVATE = "/coral/private"
+
+LIBRARY = "/opt/coral/lib"
+SYSTEM_PYTHON = "/opt/coral/python"
+CA_BUNDLE = "/opt/coral/ca.pem"
+ENVIRONMENT = "/opt/env"
+ENVIRONMENT_PYTHON = ENVIRONMENT + "/bin/python"
+SETUP_OUTPUT = "/opt/setup/files"
+GRADER_SOURCE = "/opt/task"
+
+AGENT_SOCKET = "\0coral"
+PROXY_PORT = 3128
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder + "/")
+
+
+def python_command(module: str, *arguments: str, packages: bool = False) -> list[str]:
+    """The command that calls a sandbox module's `main`, with or without the task's packages."""
+    python = [ENVIRONMENT_PYTHON, "-I"] if packages else [SYSTEM_PYTHON, "-I", "-S"]
+    code = f"import sys; sys.path.insert(0, {LIBRARY!r}); from coral.sandbox.{module} import main; main()"
+    return [*python, "-B", "-c", code, *arguments]
+
+
+CALL_WORKER = python_command("grading.call_worker", packages=True)

@@ -1,0 +1,47 @@
+"""The first process of an agent's or a submission's container. It lives as long as its channel."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+
+from coral.sandbox import paths
+from coral.sandbox.channel import Channel, start_thread
+from coral.sandbox.limits import LimitWatch
+from coral.sandbox.processes import Processes
+from coral.sandbox.wire import take_stdio
+
+
+def pump_then_exit(channel: Channel) -> None:
+    """The kernel ends every process of a container when its first one exits."""
+    try:
+        channel.pump()
+    finally:
+        os._exit(1)
+
+
+def main() -> None:
+    role = sys.argv[1]
+    # A first process ignores signals from inside, unless it has a handler as Python's for SIGINT.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    channel = Channel(take_stdio(), {}, host=False)
+    limits = LimitWatch(channel, [paths.TEMP] if role == "agent" else [paths.TEMP, paths.WORKSPACE])
+    processes = Processes(limits.check)
+    if role == "agent":
+        from coral.sandbox.agent.service import agent_handlers
+
+        handlers = agent_handlers(channel, processes)
+    else:
+        from coral.sandbox.grading.mirror import submission_handlers
+
+        handlers = submission_handlers(limits)
+    channel.handlers = {
+        "spawn": processes.handle_spawn,
+        "standby": processes.handle_standby,
+        "signal": processes.handle_signal,
+        **handlers,
+    }
+    start_thread(processes.reap_forever)
+    start_thread(limits.watch, processes.any_running)
+    pump_then_exit(channel)

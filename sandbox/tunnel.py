@@ -1,0 +1,40 @@
+"""A loopback port whose connections travel over the channel. It is a sandbox's only way out."""
+
+from __future__ import annotations
+
+import socket
+
+from coral.sandbox import paths
+from coral.sandbox.channel import splice, start_thread
+from coral.sandbox.wire import Wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from coral.sandbox.channel import Channel
+
+
+def forward_port(channel: Channel, port: int, op: str) -> None:
+    """Turns each connection to `port` into a request `op` to the host."""
+    listener = socket.create_server(("127.0.0.1", port), backlog=128)
+
+    def carry(connection: socket.socket) -> None:
+        with connection, channel.open(op) as stream:
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            splice(Wire(connection.recv, connection.sendall), stream, stream.end)
+            try:
+                connection.shutdown(socket.SHUT_RDWR)
+            except OSError:
+                pass
+
+    def accept_forever() -> None:
+        while True:
+            start_thread(carry, listener.accept()[0])
+
+    start_thread(accept_forever)
+
+
+def start_proxy(channel: Channel) -> dict[str, str]:
+    """Opens the port of the host's proxy, and returns the variables that point programs at it."""
+    forward_port(channel, paths.PROXY_PORT, "proxy")
+    address = f"http://127.0.0.1:{paths.PROXY_PORT}"
+    return dict.fromkeys(("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"), address)
