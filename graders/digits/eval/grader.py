@@ -11,7 +11,11 @@ class Grader(TaskGrader):
         # Only the images cross to the submission. The labels stay here.
         answer = self.submission.call("solution.py", "classify", images)
         guesses = answer.tolist() if isinstance(answer, np.ndarray) else answer
-        if not isinstance(guesses, list) or len(guesses) != len(labels) or any(g not in range(10) for g in guesses):
+        if (
+            not isinstance(guesses, list)
+            or len(guesses) != len(labels)
+            or any(g not in range(10) for g in guesses)
+        ):
             return self.fail(f"classify() must return {len(labels)} labels, each from 0 to 9.")
         right = np.array(guesses) == labels
         recalls = [right[labels == digit].mean() for digit in range(10)]

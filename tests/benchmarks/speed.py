@@ -1,0 +1,257 @@
+"""Times coral against its targets, each beside a floor timed in the same run. docs/performance.md has the method."""
+
+import contextlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import docker
+
+from coral.text import table
+from tests.benchmarks.growth import grow
+from tests.lab import Lab, eventually
+
+NO_OP = "def evaluate(self):\n    return 1.0"
+CALLS = "def evaluate(self):\n    return len(self.submission.call('solution.py', 'solve', 'abc'))"
+CALLS_WITH_NUMPY = """
+    import numpy
+    def evaluate(self):
+        return self.submission.call("solution.py", "solve", self.numpy.arange(1000.0)).sum()
+"""
+SOLUTION = {"seed/solution.py": "def solve(x):\n    return x * 2\n"}
+
+# Runs inside the agent's sandbox. The floor is what an eval cannot avoid: one Python start, the Git steps
+# that make a commit, and a checkout of it.
+TIMER = """
+import json, os, statistics, subprocess, time
+def timed(*commands, cwd="/workspace"):
+    with open(cwd + "/value.txt", "w") as file:
+        file.write(str(time.time()))
+    started = time.perf_counter()
+    for command in commands:
+        subprocess.run(command, cwd=cwd, check=True, stdout=subprocess.DEVNULL)
+    return (time.perf_counter() - started) * 1000
+def floor():
+    git = [["add", "-A"], ["commit", "-qm", "x"], ["rev-parse", "HEAD"], ["worktree", "add", "-q", "--detach", "../copy"]]
+    spent = timed(["python", "-c", "pass"], *(["git", *step] for step in git), cwd=os.path.expanduser("~/floor"))
+    os.system("cd ~/floor; git worktree remove --force ../copy")
+    return spent
+def evals(count, pause):
+    for _ in range(count):
+        time.sleep(pause)
+        yield timed(["coral", "eval", "-m", "timed"])
+"""
+
+rows = []
+
+
+def record(measure, value, unit, floor=None, target="", met=None):
+    ratio = f"{value / floor:.2f}x" if floor else ""
+    verdict = {None: "", True: "met", False: "MISSED"}[met]
+    rows.append(
+        (
+            measure,
+            f"{value:.{1 if value >= 10 else 2}f} {unit}",
+            f"{floor:.1f} {unit}" if floor else "",
+            ratio,
+            target,
+            verdict,
+        )
+    )
+    print("  ".join(filter(None, rows[-1])), file=sys.stderr, flush=True)
+
+
+def median_ms(action, times=11):
+    def once():
+        started = time.perf_counter()
+        action()
+        return (time.perf_counter() - started) * 1000
+
+    return statistics.median(once() for _ in range(times))
+
+
+def time_evals(run, pause, count=25):
+    run.sh(
+        "rm -rf ~/floor; mkdir ~/floor; git archive HEAD | tar -xC ~/floor; cd ~/floor; git init -q; git add -A; git commit -qm x"
+    )
+    script = f"spent = list(evals({count} + 1, {pause}))[1:]; time.sleep(3)\n"
+    script += "print(json.dumps([statistics.median(spent), statistics.median(floor() for _ in range(11))]))"
+    measured = run.python(TIMER + script).json
+    assert all(
+        attempt["score"] is not None for attempt in run.coral("log", "--all", "--recent", "--json").json
+    )
+    return measured
+
+
+def bench_eval(lab):
+    spent, floor = time_evals(lab.start(lab.task(NO_OP)), 0.5)
+    record("eval, no-op grader, 0.5 s apart", spent, "ms", floor, "100 ms, 2x", spent <= min(100, 2 * floor))
+
+
+def bench_call(lab):
+    seed = {f"seed/package{n // 100}/module{n}.py": f"VALUE = {n}\n" * 80 for n in range(5000)}
+    run = lab.start(
+        lab.task(CALLS_WITH_NUMPY, {**seed, **SOLUTION}, sandbox={"packages": {"pip": ["numpy"]}})
+    )
+    for pause in (2, 0.5):
+        spent, floor = time_evals(run, pause, 15)
+        record(
+            f"eval by call with NumPy, 5,000 files, {pause} s apart",
+            spent,
+            "ms",
+            floor,
+            "300 ms",
+            spent <= 300,
+        )
+
+
+def bench_rate(lab):
+    for name, grader in (("no-op grader", NO_OP), ("by call", CALLS)):
+        run = lab.start(lab.task(grader, SOLUTION))
+        rate = 1000 / run.python(TIMER + "print(statistics.mean(list(evals(45, 0))[5:]))").json
+        record(f"evals back to back, {name}", rate, "a second", target="3 a second", met=rate >= 3)
+        run.coral("stop")
+
+
+def bench_start(lab):
+    task = lab.task(NO_OP, agent="touch ~/running; exec sleep 600", agents={"count": 8})
+    image = lab.start(task).events("run.started")[0]["data"]["images"]["agent"]
+    lab.close()
+    spent, floors = [], []
+    for number in range(7):
+        path, started = lab.folder / f"started-{number}", time.time()
+        lab.spawn("start", task, "--run", path)
+        time.sleep(3)  # Polling would take processor time from what is being timed.
+        markers = eventually(
+            lambda path=path: len(found := list(path.glob("agents/*/home/running"))) == 8 and found
+        )
+        spent.append((max(marker.stat().st_mtime for marker in markers) - started) * 1000)
+        lab.close()
+        floors.append(bare_containers(image, 9))
+    median = statistics.median(spent)
+    record("start until 8 agents run", median, "ms", statistics.median(floors), "1,500 ms", median <= 1500)
+
+
+def bare_containers(image, count):
+    """The time to start that many containers at once, each running `python -c pass`."""
+    with contextlib.closing(docker.from_env()) as client, ThreadPoolExecutor(count) as threads:
+        api = client.api
+
+        def run(_):
+            config = api.create_host_config(network_mode="none")
+            made = api.create_container(
+                image, ["-S", "-c", "pass"], entrypoint="python", network_disabled=True, host_config=config
+            )
+            api.start(made), api.wait(made)
+            return made
+
+        started = time.perf_counter()
+        made = list(threads.map(run, range(count)))
+        spent = (time.perf_counter() - started) * 1000
+        list(threads.map(api.remove_container, made))
+    return spent
+
+
+def cpu_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def bench_idle(run):
+    run.coral("stop")
+    run.resume("agents.count=8", "agents.runtime_options.command=[sleep, '600']")
+    time.sleep(3)
+    with contextlib.closing(docker.from_env()) as client:
+        supervisors = [client.api.inspect_container(c["Id"])["State"]["Pid"] for c in run.containers()]
+    pids = [run.process.pid, *supervisors]
+    before = sum(map(cpu_seconds, pids))
+    time.sleep(35)
+    share = (sum(map(cpu_seconds, pids)) - before) / 35 * 100
+    record("idle CPU at 10,000 attempts, host and 8 agents", share, "%", target="under 1%", met=share < 1)
+
+
+OPEN = """
+import json, sys, time
+from pathlib import Path
+from coral.ledger.writer import Ledger
+from coral.runs.run import Run
+started = time.perf_counter()
+Ledger(Path(sys.argv[1], "ledger.sqlite3")), Run(Path(sys.argv[1])).status()
+spent = time.perf_counter() - started
+print(json.dumps([spent * 1000, int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024]))
+"""
+
+
+def bench_grown(lab):
+    run = lab.start(lab.task(NO_OP))
+    puppet = json.dumps(
+        run.events("run.created")[0]["data"]["definition"]["agents"]["runtime_options"]["command"]
+    )
+    fresh, _ = time_evals(run, 0.5)
+    for attempts in (10_000, 100_000):
+        run.coral("stop")
+        head = grow(run.path, attempts)
+        os.sync()
+        run.resume("agents.count=1", f"agents.runtime_options.command={puppet}")
+        run.sh(f"coral checkout {head}")
+        spent, _ = time_evals(run, 0.5)
+        record(
+            f"eval after {attempts:,} attempts (floor: fresh)",
+            spent,
+            "ms",
+            fresh,
+            "1.2x",
+            spent <= 1.2 * fresh,
+        )
+        bare = [sys.executable, "-c", "import json, sqlite3"]
+        floor = median_ms(lambda bare=bare: subprocess.run(bare, check=True))
+        for options in ([], ["--search", "variant 777"]):
+            spent = median_ms(lambda options=options: run.coral("log", *options))
+            record(
+                f"{' '.join(['log', *options[:1]])} at {attempts:,} attempts",
+                spent,
+                "ms",
+                floor,
+                "150 ms",
+                spent <= 150,
+            )
+        spent = run.python(
+            TIMER + "print(statistics.median(timed(['coral', 'log']) for _ in range(11)))"
+        ).json
+        record(f"an agent's log at {attempts:,} attempts", spent, "ms", floor, "150 ms", spent <= 150)
+        if attempts == 10_000:
+            bench_idle(run)
+    run.coral("stop")
+    spent, memory = json.loads(subprocess.check_output([sys.executable, "-c", OPEN, run.path]))
+    record(
+        "open a run of 200,000 events, in a running Python", spent, "ms", target="100 ms", met=spent <= 100
+    )
+    record("the peak memory of that process", memory, "MB", target="100 MB", met=memory <= 100)
+    record("`coral status` on it", median_ms(lambda: run.coral("status")), "ms", floor)
+
+
+def main():
+    benches = {
+        "eval": bench_eval,
+        "call": bench_call,
+        "rate": bench_rate,
+        "start": bench_start,
+        "grown": bench_grown,
+    }
+    for name in sys.argv[1:] or benches:
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            contextlib.closing(Lab(Path(scratch), Path(scratch, "cache"))) as lab,
+        ):
+            benches[name](lab)
+    print(table(("MEASURE", "MEDIAN", "FLOOR", "RATIO", "TARGET", ""), rows))
+
+
+if __name__ == "__main__":
+    main()

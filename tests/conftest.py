@@ -1,0 +1,36 @@
+import contextlib
+
+import pytest
+from hypothesis import settings
+
+from coral.engine.client import Engine, EngineError
+from tests.lab import Lab
+
+settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=100)
+settings.load_profile("quick")
+
+
+def pytest_sessionstart(session):
+    try:
+        Engine()
+    except EngineError as error:
+        raise pytest.UsageError(f"The tests run real containers. {error}") from None
+
+
+def _lab(factory):
+    # Workers share one cache folder, so that only one of them builds each image.
+    base = factory.getbasetemp()
+    shared = base.parent if base.name.startswith("popen-") else base
+    return contextlib.closing(Lab(factory.mktemp("lab"), shared / "cache"))
+
+
+@pytest.fixture
+def lab(tmp_path_factory):
+    with _lab(tmp_path_factory) as made:
+        yield made
+
+
+@pytest.fixture(scope="module")
+def module_lab(tmp_path_factory):
+    with _lab(tmp_path_factory) as made:
+        yield made
