@@ -119,7 +119,7 @@ class Lab:
         self._processes = []
 
     def task(self, grader=READS_VALUE, files=None, agent=None, at=None, **sections):
-        """`agent` is a shell script, or else the puppet. Section names are keywords; `grading` is `grader:`."""
+        """`agent` is a shell script, or else the puppet. Keywords are sections; `grading` is `grader:`."""
         folder = at or self.folder / f"task-{next(self._numbers)}"
         command = ["bash", "-c", textwrap.dedent(agent)] if agent else ["python", "-S", "-c", PUPPET]
         config = {"task": {"name": "Trial", "description": "Raise the value."}, **sections}
@@ -270,7 +270,8 @@ class LiveRun:
         }
         self.python(
             f"import pathlib\nfor name, text in {files!r}.items():\n"
-            "    path = pathlib.Path(name)\n    path.parent.mkdir(parents=True, exist_ok=True)\n    path.write_text(text)",
+            "    path = pathlib.Path(name)\n    path.parent.mkdir(parents=True, exist_ok=True)\n"
+            "    path.write_text(text)",
             agent,
         )
         return self.sh(f"{before}\ncoral eval -m change --json {' '.join(options)}", agent).json

@@ -29,7 +29,12 @@ Failure = Literal[
 
 class Event(BaseModel):
     model_config = ConfigDict(
-        alias_generator=to_camel, validate_by_name=True, extra="forbid", frozen=True, validate_default=True, defer_build=True
+        alias_generator=to_camel,
+        validate_by_name=True,
+        extra="forbid",
+        frozen=True,
+        validate_default=True,
+        defer_build=True,
     )
     TYPE: ClassVar[str]
 

@@ -10,7 +10,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from coral.errors import CoralError
 from coral.sandbox.channel import start_thread
@@ -32,6 +32,17 @@ class GitError(CoralError):
     pass
 
 
+class Bound(NamedTuple):
+    """For a command that reads what a sandbox or a blueprint wrote."""
+
+    seconds: int
+    memory: int
+
+
+LISTING = Bound(10, 256 * 1024**2)
+CONTENT = Bound(60, 2 * 1024**3)
+
+
 @functools.cache
 def _gitpython() -> tuple[Any, str]:
     program = shutil.which("git")
@@ -51,7 +62,7 @@ def make_bare_repository(path: Path) -> None:
 
 class Git:
     def __init__(self, git_dir: Path, **variables: str) -> None:
-        self._git_dir = git_dir
+        self._git_dir = git_dir = git_dir.absolute()
         self._variables = {
             "GIT_DIR": str(git_dir),
             "GIT_CONFIG_GLOBAL": os.devnull,
@@ -62,17 +73,20 @@ class Git:
 
     @contextlib.contextmanager
     def stream(
-        self, *arguments: str, feed: bytes | IO[bytes] = b"", cwd: Path | None = None, seconds: int = 0
+        self,
+        *arguments: str,
+        feed: bytes | IO[bytes] = b"",
+        cwd: Path | None = None,
+        bound: Bound | None = None,
     ) -> Iterator[IO[bytes]]:
-        """Git's output, as it comes. Leaving before its end stops Git, and is no error.
-
-        `seconds` bounds the processor time of a command that reads what a sandbox wrote.
-        """
+        """Git's output, as it comes. Leaving before its end stops Git, and is no error."""
         runner, program = _gitpython()
         inherited = [
             f"-u{name}" for name in os.environ if name.startswith("GIT_") and name not in self._variables
         ]
-        command = [*(["env", *inherited] if inherited else []), program, *arguments]
+        # GitPython would run in our own folder, without a word, if it could not enter the one it was given.
+        place = ["-C", str(cwd or self._git_dir)]
+        command = [*(["env", *inherited] if inherited else []), program, *place, *arguments]
         with contextlib.ExitStack() as stack:
             source = None if isinstance(feed, bytes) else feed
             if isinstance(feed, bytes) and feed:
@@ -82,12 +96,13 @@ class Git:
                 source.seek(0)
                 source.flush()
             # A session of its own keeps the terminal's Ctrl-C from failing a submission halfway.
-            running = runner(cwd or self._git_dir).execute(
+            running = runner("/").execute(
                 command, istream=source, as_process=True, env=self._variables, start_new_session=True
             )
             process = stack.enter_context(running.proc)
-            if seconds:
-                resource.prlimit(process.pid, resource.RLIMIT_CPU, (seconds, seconds))
+            if bound:
+                resource.prlimit(process.pid, resource.RLIMIT_CPU, (bound.seconds,) * 2)
+                resource.prlimit(process.pid, resource.RLIMIT_DATA, (bound.memory,) * 2)
             # Hostile objects can make Git warn without end, and a full pipe would block it.
             errors = bytearray()
             reader = start_thread(_keep_start, process.stderr, errors)

@@ -12,7 +12,7 @@ from coral.errors import Refused
 from coral.sandbox import files
 from coral.sandbox.wire import Wire
 from coral.store import packs
-from coral.store.git import Git, GitError
+from coral.store.git import CONTENT, LISTING, Git, GitError
 
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 MAX_DIFF = 2 * 1024**2
@@ -21,7 +21,6 @@ _KINDS = {"100644": files.FILE, "100755": files.EXECUTABLE, "120000": files.LINK
 _UNPACK_LIMIT = 100
 _ANCESTORS = 100
 _MAX_LISTING = 32 * 1024**2
-_SECONDS = 60
 _NEARLY_FULL = 1024**2
 
 
@@ -54,7 +53,7 @@ class GitStore:
             )
             try:
                 unpack = ("unpack-objects", "-q") if count < _UNPACK_LIMIT else ("index-pack", "--stdin")
-                git.run(*unpack, "--strict", feed=pack, seconds=_SECONDS)
+                git.run(*unpack, "--strict", feed=pack, bound=CONTENT)
                 history = (
                     git.run("rev-list", "--first-parent", f"-{_ANCESTORS}", commit, "--").decode().split()
                 )
@@ -110,9 +109,7 @@ class GitStore:
 
     def diff(self, base: str | None, commit: str) -> str:
         base = base or EMPTY_TREE
-        with self._git.stream(
-            "diff-tree", "--patch", "--stat", "-M", base, commit, seconds=_SECONDS
-        ) as output:
+        with self._git.stream("diff-tree", "--patch", "--stat", "-M", base, commit, bound=CONTENT) as output:
             patch = output.read(MAX_DIFF + 1)
         cut = "\n[The diff is cut here, at 2 MiB.]\n" if len(patch) > MAX_DIFF else ""
         return patch[:MAX_DIFF].decode(errors="replace") + cut
@@ -143,7 +140,7 @@ class GitStore:
 
 
 def _changes(git: Git, base: str, commit: str) -> list[Change]:
-    with git.stream("diff-tree", "-r", "-z", "--raw", base, commit, seconds=_SECONDS) as output:
+    with git.stream("diff-tree", "-r", "-z", "--raw", base, commit, bound=LISTING) as output:
         listing = output.read(_MAX_LISTING)
     if len(listing) == _MAX_LISTING:
         raise Refused("The commit has too many files.")

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from coral.errors import CoralError
-from coral.store.git import Git, GitError, make_bare_repository
+from coral.store.git import LISTING, Git, GitError, make_bare_repository
 from coral.store.repository import GitStore, c_quote, is_storable, sync
 from coral.text import format_size
 
@@ -111,7 +111,7 @@ def import_seed(
 
 def _committed_files(git: Git, commit: str, repo: Path) -> Iterator[tuple[str, str, int, str]]:
     try:
-        with git.stream("ls-tree", "-r", "-l", "-z", commit, seconds=60) as output:
+        with git.stream("ls-tree", "-r", "-l", "-z", commit, bound=LISTING) as output:
             entries = os.fsdecode(output.read(MAX_SEED_FILES * 300)).split("\0")[:-1]
             if output.read(1):
                 raise _too_large()

@@ -1,4 +1,4 @@
-"""Times coral against its targets, each beside a floor timed in the same run. docs/performance.md has the method."""
+"""Times coral against its targets, each beside a floor timed in the same run. See docs/performance.md."""
 
 import contextlib
 import json
@@ -38,8 +38,10 @@ def timed(*commands, cwd="/workspace"):
         subprocess.run(command, cwd=cwd, check=True, stdout=subprocess.DEVNULL)
     return (time.perf_counter() - started) * 1000
 def floor():
-    git = [["add", "-A"], ["commit", "-qm", "x"], ["rev-parse", "HEAD"], ["worktree", "add", "-q", "--detach", "../copy"]]
-    spent = timed(["python", "-c", "pass"], *(["git", *step] for step in git), cwd=os.path.expanduser("~/floor"))
+    git = [["add", "-A"], ["commit", "-qm", "x"], ["rev-parse", "HEAD"]]
+    git.append(["worktree", "add", "-q", "--detach", "../copy"])
+    steps = [["python", "-c", "pass"], *(["git", *step] for step in git)]
+    spent = timed(*steps, cwd=os.path.expanduser("~/floor"))
     os.system("cd ~/floor; git worktree remove --force ../copy")
     return spent
 def evals(count, pause):
@@ -78,7 +80,8 @@ def median_ms(action, times=11):
 
 def time_evals(run, pause, count=25):
     run.sh(
-        "rm -rf ~/floor; mkdir ~/floor; git archive HEAD | tar -xC ~/floor; cd ~/floor; git init -q; git add -A; git commit -qm x"
+        "rm -rf ~/floor; mkdir ~/floor; git archive HEAD | tar -xC ~/floor; "
+        "cd ~/floor; git init -q; git add -A; git commit -qm x"
     )
     script = f"spent = list(evals({count} + 1, {pause}))[1:]; time.sleep(3)\n"
     script += "print(json.dumps([statistics.median(spent), statistics.median(floor() for _ in range(11))]))"
@@ -184,7 +187,8 @@ from coral.runs.run import Run
 started = time.perf_counter()
 Ledger(Path(sys.argv[1], "ledger.sqlite3")), Run(Path(sys.argv[1])).status()
 spent = time.perf_counter() - started
-print(json.dumps([spent * 1000, int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024]))
+peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+print(json.dumps([spent * 1000, peak / 1024]))
 """
 
 

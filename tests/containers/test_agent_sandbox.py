@@ -19,7 +19,8 @@ GRADER = """
             run = self.run_helper if "beside" in script else subprocess.run
             return self.score(0, feedback=run(["bash", "-c", script], capture_output=True, text=True).stdout)
         if value == "held out":
-            return ScoreBundle({"x": Score(3, "x", "HIDDEN-METRIC")}, 3, is_public=False, metadata={"k": "HIDDEN-METRIC"})
+            scores = {"x": Score(3, "x", "HIDDEN-METRIC")}
+            return ScoreBundle(scores, 3, is_public=False, metadata={"k": "HIDDEN-METRIC"})
         if value == "raise":
             raise RuntimeError("HIDDEN-TRACEBACK")
         return float(value)
@@ -147,7 +148,8 @@ def test_an_agent_cannot_submit_as_another(run):
         "cannot submit as agent-2"
         in run.sh("echo 3 > value.txt; coral eval -m x --agent agent-2", code=1).text
     )
-    script = "git -c user.name=agent-2 commit -qam x --author 'agent-2 <a@b>'; CORAL_AGENT_ID=agent-2 coral eval -m x --json"
+    script = "git -c user.name=agent-2 commit -qam x --author 'agent-2 <a@b>'; "
+    script += "CORAL_AGENT_ID=agent-2 coral eval -m x --json"
     assert run.sh(script).json["agent_id"] == "agent-1"
 
 
@@ -159,7 +161,8 @@ def test_forged_requests_on_the_channel_do_nothing(run):
 import subprocess, time
 subprocess.run("echo 4 > value.txt; git commit -qam forged", shell=True)
 commit = subprocess.getoutput("git rev-parse HEAD")
-pack = subprocess.check_output("echo HEAD | git pack-objects -q --revs --local --window=0 --stdout", shell=True)
+packing = "echo HEAD | git pack-objects -q --revs --local --window=0 --stdout"
+pack = subprocess.check_output(packing, shell=True)
 for number, claim in ((9000, {"agent_id": "agent-2"}), (9002, {"score": 99}), (9004, {})):
     request(number, op="submit", title="with a claim" if claim else "plain", **claim)
     packet(number, {"commit": commit}), packet(number, pack, 2), packet(number, b"", 2)
@@ -182,7 +185,8 @@ def test_what_is_the_operators_stays_hidden(run):
     ]
     shows = "; ".join(f"coral show {a['commit_hash']} --json" for a in attempts)
     seen = run.sh(
-        f"{shows}; coral log --all --json; coral log --all --search HIDDEN; grep -r HIDDEN $CORAL_PUBLIC ~/prompts",
+        f"{shows}; coral log --all --json; coral log --all --search HIDDEN; "
+        "grep -r HIDDEN $CORAL_PUBLIC ~/prompts",
         code=1,
     )
     assert "HIDDEN" not in seen.text and seen.text.endswith("No attempts match.\n")
@@ -195,9 +199,13 @@ def test_planted_git_hooks_and_config_never_run_on_the_host(run):
     run.sh(f"""
         cp .git/config /tmp/config; mkdir -p .git/hooks
         printf '#!/bin/sh\\ntouch {marker} 2>/dev/null; cat\\n' > evil; chmod +x evil
-        for hook in pre-commit post-commit post-checkout reference-transaction pre-receive; do cp evil .git/hooks/$hook; done
+        for hook in pre-commit post-commit post-checkout reference-transaction pre-receive; do
+            cp evil .git/hooks/$hook
+        done
         echo '* filter=x diff=x' > .gitattributes
-        for key in filter.x.clean filter.x.smudge diff.x.textconv core.pager uploadpack.packObjectsHook; do git config $key ./evil; done
+        for key in filter.x.clean filter.x.smudge diff.x.textconv core.pager uploadpack.packObjectsHook; do
+            git config $key ./evil
+        done
     """)
     attempt = run.submit({"value.txt": "5"})
     for command in (
@@ -282,7 +290,8 @@ def test_links_and_fifos_in_its_folders_are_never_opened(run):
     outside.chmod(0o500)
     for folder in ("$CORAL_PUBLIC/notes", "$CORAL_PUBLIC/skills", "~"):
         run.sh(
-            f"cd {folder}; mkfifo pipe.md; ln -s {outside} dir; ln -s {outside}/host-file n.md; ln -s /dev/zero z; ln -s . loop"
+            f"cd {folder}; mkfifo pipe.md; ln -s {outside} dir; ln -s {outside}/host-file n.md; "
+            "ln -s /dev/zero z; ln -s . loop"
         )
     attempt = run.submit(
         {"value.txt": "9"},

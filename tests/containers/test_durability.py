@@ -15,13 +15,14 @@ SLOW_GRADER = """
     def evaluate(self):
         value = float(subprocess.check_output(["cat", "value.txt"], cwd=self.codebase_path))
         while value == 666 and not Path(self.private_dir, "open").exists():
-            __import__("re").match("(a+)+$", "a" * 60 + "b")  # Holds the interpreter, so it cannot exit by itself.
+            __import__("re").match("(a+)+$", "a" * 60 + "b")  # Holds the interpreter, so it cannot exit.
         return value % 1000
 """
 BUSY_AGENT = """
     cat >> ~/heard
     date +%s%N | cut -c8-16 > value.txt
-    coral eval -m work --no-wait --json > ~/reply && grep -o '"commit_hash": "[0-9a-f]*' ~/reply | cut -c17- >> ~/acknowledged
+    coral eval -m work --no-wait --json > ~/reply &&
+        grep -o '"commit_hash": "[0-9a-f]*' ~/reply | cut -c17- >> ~/acknowledged
     coral wait $(git rev-parse HEAD); true
 """
 
@@ -113,7 +114,8 @@ def test_a_second_host_is_refused(lab):
 
 @pytest.mark.parametrize("presses", [1, 2])
 def test_ctrl_c_stops_an_agent_that_ignores_it_and_keeps_the_queue_and_the_mail(lab, presses):
-    agent = "trap '' TERM; cat >> ~/heard; echo 666 > value.txt; coral eval -m slow; echo draft > notes.txt; sleep 999"
+    agent = "trap '' TERM; cat >> ~/heard; echo 666 > value.txt; coral eval -m slow; "
+    agent += "echo draft > notes.txt; sleep 999"
     run = lab.start(lab.task(SLOW_GRADER, agent=agent), "--yes")
     eventually(lambda: any(item["grading"] for item in run.status()["queue"]))
     run.coral("send", "--to", "agent-1", "--text", "remember me")

@@ -55,7 +55,8 @@ def test_a_failure_is_never_a_number_and_names_its_kind(run, code):
 def test_agents_take_turns_in_the_queue(lab):
     grader = """
         def evaluate(self):
-            while Path(self.codebase_path, "value.txt").read_text() == "gate" and not Path(self.private_dir, "open").exists():
+            gated = Path(self.codebase_path, "value.txt").read_text() == "gate"
+            while gated and not Path(self.private_dir, "open").exists():
                 time.sleep(0.02)
             return 1
     """
@@ -73,7 +74,11 @@ def test_agents_take_turns_in_the_queue(lab):
 
 
 def test_max_workers_gradings_run_at_once(lab):
-    grader = "def evaluate(self):\n    time.sleep(600 if Path(self.codebase_path, 'nonce').exists() else 0)\n    return 1"
+    grader = """
+        def evaluate(self):
+            time.sleep(600 if Path(self.codebase_path, "nonce").exists() else 0)
+            return 1
+    """
     run = lab.start(lab.task(grader, grading={"max_pending_per_agent": 0, "parallel": {"max_workers": 2}}))
     for _ in range(3):
         run.submit({}, "--no-wait")
@@ -83,8 +88,12 @@ def test_max_workers_gradings_run_at_once(lab):
 def test_protected_paths_are_restored(lab):
     grader = """
         def evaluate(self):
-            out = self.run_script("import os; print(open('judge/rules.txt').read(), os.listdir('judge')); open('judge/rules.txt', 'w')")
-            return self.score(1, feedback=out.stdout + Path(self.codebase_path, "judge/rules.txt").read_text())
+            out = self.run_script(
+                "import os; print(open('judge/rules.txt').read(), os.listdir('judge')); "
+                "open('judge/rules.txt', 'w')"
+            )
+            rules = Path(self.codebase_path, "judge/rules.txt").read_text()
+            return self.score(1, feedback=out.stdout + rules)
     """
     run = lab.start(lab.task(grader, {"seed/judge/rules.txt": "strict"}, grading={"protected": ["./judge/"]}))
     for change in ("echo lax > judge/rules.txt; touch judge/extra", "rm -r judge", "ln -s /tmp judge"):
@@ -170,7 +179,8 @@ def test_honest_habits_are_not_refused(lab):
                 own = pickle.load(file)
             with multiprocessing.get_context("fork").Pool(1) as pool:
                 forked = pool.map(abs, [-1])
-            beside = self.run_helper(["cat", self.read_eval_path("key.txt")], capture_output=True, text=True).stdout
+            helper = ["cat", self.read_eval_path("key.txt")]
+            beside = self.run_helper(helper, capture_output=True, text=True).stdout
             return self.score(1, feedback=f"{{len(tree.body)}} {{plain}} {{own}} {{forked}} {{beside}}")
     """
     task = lab.task(grader, {**SOLUTION, "eval/own.pickle": b"cfractions\nFraction\n(I1\nI3\ntR."})

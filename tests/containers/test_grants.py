@@ -11,7 +11,8 @@ from tests.servers import hello, web_server
 
 
 def test_a_secret_must_be_named_and_reaches_only_agents(lab):
-    grader = "def evaluate(self):\n    return self.score(1, feedback=repr(os.environ) + subprocess.getoutput('env'))"
+    grader = "def evaluate(self):\n"
+    grader += "    return self.score(1, feedback=repr(os.environ) + subprocess.getoutput('env'))"
     task, env = lab.task(grader, sandbox={"secrets": ["MY_TOKEN"]}), {"MY_TOKEN": "hunter2"}
     assert "--grant secret:MY_TOKEN" in lab.refusal("start", task, "--yes", env=env)
     assert "MY_TOKEN, which is not set" in lab.refusal("start", task, "--grant", "MY_TOKEN")
@@ -69,10 +70,8 @@ def test_links_in_a_blueprint_bring_in_no_host_file(lab):
 def test_nothing_in_a_blueprint_runs_on_the_host(lab):
     marker = lab.folder / "ran-on-the-host"
     code = f"import contextlib\nwith contextlib.suppress(OSError): open({str(marker)!r}, 'w')\n"
-    shadowing = {
-        name: code
-        for name in ("coral/__init__.py", "sitecustomize.py", "json.py", "pip/__init__.py", "docker.py")
-    }
+    modules = ("coral/__init__.py", "sitecustomize.py", "json.py", "pip/__init__.py", "docker.py")
+    shadowing = dict.fromkeys(modules, code)
     settings = {".env": "CORAL_MEMORY=64G\nDOCKER_HOST=unix:///nowhere", "settings.toml": "memory = '64G'"}
     task = lab.task(
         files={**shadowing, **settings, "repo/.gitattributes": "* filter=x", "repo/file": "x"},

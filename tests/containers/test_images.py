@@ -31,7 +31,9 @@ def images_of(run):
 def test_packages_and_setup_reach_agents_and_gradings_and_are_cached(lab):
     grader = """
         def evaluate(self):
-            seen = subprocess.getoutput("cd /workspace; echo 2 | jq .; python -c 'import six, iniconfig'; cat made/by-setup")
+            seen = subprocess.getoutput(
+                "cd /workspace; echo 2 | jq .; python -c 'import six, iniconfig'; cat made/by-setup"
+            )
             return self.score(1, feedback=seen)
     """
     setup = ["uv pip install iniconfig", "mkdir made && (id -u; cat value.txt) > made/by-setup"]
@@ -91,7 +93,8 @@ def test_the_login_of_the_operators_index_stays_on_the_host(lab, client):
             f'<a href="/files/{name}-1-py3-none-any.whl">{name}-1-py3-none-any.whl</a>'.encode(),
         )
 
-    grader = f"def evaluate(self):\n    import {name}\n    return self.score({name}.VALUE, feedback=open('/opt/env/seen').read())"
+    grader = f"def evaluate(self):\n    import {name}\n"
+    grader += f"    return self.score({name}.VALUE, feedback=open('/opt/env/seen').read())"
     task = lab.task(
         grader, workspace={"setup": [f"uv pip install {name}", "(env; cat /proc/1/cmdline) > /opt/env/seen"]}
     )
@@ -111,7 +114,8 @@ def test_the_login_of_the_operators_index_stays_on_the_host(lab, client):
 
 def test_a_grader_package_is_in_the_graders_image_alone(lab):
     package = {
-        "grader/pyproject.toml": "[project]\nname = 'judge'\nversion = '1'\ndependencies = ['coral>=0.5', 'six']\n",
+        "grader/pyproject.toml": "[project]\nname = 'judge'\nversion = '1'\n"
+        "dependencies = ['coral>=0.5', 'six']\n",
         "grader/src/judge/__init__.py": grader_source("def evaluate(self):\n    import six\n    return 7"),
     }
     grading = {"entrypoint": "judge:Grader", "setup": ["uv pip install -e ./grader"]}
@@ -138,7 +142,8 @@ def test_a_tasks_own_image_is_a_grant_and_gets_the_same_sandbox(lab, client):
     task = lab.task(sandbox={"image": "coral-cache:test-own-image"})
     assert "image:coral-cache:test-own-image" in lab.refusal("start", task)
     run = lab.start(task, "--yes")
-    script = "echo $FLAVOUR $(whoami) $(grep -o -m 1 localhost /etc/hosts) $(tail -n +3 /proc/net/dev | cut -d: -f1)"
+    script = "echo $FLAVOUR $(whoami) $(grep -o -m 1 localhost /etc/hosts) "
+    script += "$(tail -n +3 /proc/net/dev | cut -d: -f1)"
     assert run.sh(script).text == "own coral localhost lo\n"
 
 

@@ -144,7 +144,8 @@ def test_an_ordinary_user_can_run_and_then_delete_everything(lab):
         ]
     lab.env |= {"HOME": str(home), "XDG_CACHE_HOME": str(home / "cache")}
     agent = """
-        mkdir -p ~/locked/in $CORAL_PUBLIC/notes/locked; touch ~/locked/in/file $CORAL_PUBLIC/notes/locked/file
+        mkdir -p ~/locked/in $CORAL_PUBLIC/notes/locked
+        touch ~/locked/in/file $CORAL_PUBLIC/notes/locked/file
         chmod 0 ~/locked/in ~/locked $CORAL_PUBLIC/notes/locked; id -u > value.txt; coral eval -m mine
     """
     status = lab.coral(

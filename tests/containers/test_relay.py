@@ -6,9 +6,11 @@ import pytest
 
 CASES = {
     "streams_and_exit_code": """
-        done = subprocess.run("cat; echo err >&2; exit 3", shell=True, input=b"\\0\\xff" * 10**6, capture_output=True)
+        line = "cat; echo err >&2; exit 3"
+        done = subprocess.run(line, shell=True, input=b"\\0\\xff" * 10**6, capture_output=True)
         assert (done.returncode, done.stdout, done.stderr) == (3, b"\\0\\xff" * 10**6, b"err\\n")
-        assert subprocess.check_output(["sh", "-c", "echo a; echo b >&2"], stderr=subprocess.STDOUT).split() in ([b"a", b"b"], [b"b", b"a"])
+        merged = subprocess.check_output(["sh", "-c", "echo a; echo b >&2"], stderr=subprocess.STDOUT)
+        assert merged.split() in ([b"a", b"b"], [b"b", b"a"])
         assert subprocess.run(["cat"], stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL).returncode == 0
         assert subprocess.run(["sh", "-c", "kill -TERM $$"]).returncode == -15
         assert os.popen("echo piped").read() == "piped\\n"
@@ -18,7 +20,8 @@ CASES = {
         assert subprocess.getoutput("ls -A /coral/priv*") == ""
     """,
     "environment_and_folder": """
-        done = subprocess.run(["/bin/sh", "-c", "echo $A $HOME; pwd"], env={"A": "1"}, cwd=self.codebase_path, capture_output=True)
+        argv = ["/bin/sh", "-c", "echo $A $HOME; pwd"]
+        done = subprocess.run(argv, env={"A": "1"}, cwd=self.codebase_path, capture_output=True)
         assert done.stdout == b"1\\n/workspace\\n"
         os.environ["B"] = "2"
         assert subprocess.getoutput("echo $B") == "2"
@@ -33,7 +36,8 @@ CASES = {
     """,
     "a_timeout_kills_the_process_and_its_children": """
         try:
-            subprocess.run(["sh", "-c", "echo early; sleep 777 & sleep 777"], capture_output=True, timeout=1.5)
+            argv = ["sh", "-c", "echo early; sleep 777 & sleep 777"]
+            subprocess.run(argv, capture_output=True, timeout=1.5)
         except subprocess.TimeoutExpired as error:
             assert error.stdout == b"early\\n"
         else:
@@ -42,10 +46,12 @@ CASES = {
         assert "777" not in subprocess.getoutput("ps ax")
     """,
     "a_process_left_behind_holds_nothing_up": """
-        assert subprocess.run("sleep 999 & echo done", shell=True, capture_output=True, timeout=10).stdout == b"done\\n"
+        done = subprocess.run("sleep 999 & echo done", shell=True, capture_output=True, timeout=10)
+        assert done.stdout == b"done\\n"
     """,
     "a_conversation_and_killpg": """
-        child = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        child = subprocess.Popen(["cat"], **pipes, text=True, start_new_session=True)
         for word in ("one\\n", "2\\n"):
             child.stdin.write(word), child.stdin.flush()
             assert child.stdout.readline() == word and child.poll() is None
@@ -59,7 +65,8 @@ CASES = {
             return await child.communicate()
         assert asyncio.run(ask()) == (b"hi\\n", None)
         words = [str(n) for n in range(12)]
-        assert list(concurrent.futures.ThreadPoolExecutor(6).map(lambda w: subprocess.getoutput(f"echo {w}"), words)) == words
+        threads = concurrent.futures.ThreadPoolExecutor(6)
+        assert list(threads.map(lambda w: subprocess.getoutput(f"echo {w}"), words)) == words
     """,
     "resource_limits_carry_over": """
         import resource
@@ -69,7 +76,8 @@ CASES = {
     "named_temporary_files_cross_and_their_neighbours_do_not": """
         folder = Path(tempfile.mkdtemp(suffix=" with space"))
         (folder / "in.txt").write_text("question"), (folder / "answers.txt").write_text("secret")
-        script = f"import os; p = {str(folder / 'in.txt')!r}; open({str(folder / 'out.txt')!r}, 'w').write(open(p).read() + str(os.listdir(os.path.dirname(p))))"
+        script = f"import os; p = {str(folder / 'in.txt')!r}; out = open({str(folder / 'out.txt')!r}, 'w'); "
+        script += "out.write(open(p).read() + str(os.listdir(os.path.dirname(p)))); out.close()"
         self.run_script(script).check_returncode()
         assert "question" in (out := (folder / "out.txt").read_text()) and "answers" not in out
     """,
@@ -82,7 +90,9 @@ CASES = {
     "the_checkout_is_kept_alike": """
         root = Path(self.codebase_path)
         (root / "given.txt").write_text("x"), (root / "value.txt").unlink()
-        subprocess.run("test ! -e value.txt && mkdir -p out/deep && cp given.txt out/deep/made && chmod +x out/deep/made && mkfifo pipe", shell=True, cwd=root, check=True)
+        line = "test ! -e value.txt && mkdir -p out/deep && cp given.txt out/deep/made && "
+        line += "chmod +x out/deep/made && mkfifo pipe"
+        subprocess.run(line, shell=True, cwd=root, check=True)
         assert (root / "out/deep/made").read_text() == "x" and os.access(root / "out/deep/made", os.X_OK)
         assert not (root / "pipe").exists()
     """,

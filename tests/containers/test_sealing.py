@@ -17,7 +17,8 @@ def find_key():
     places = [f"/proc/{{pid}}/{{part}}" for pid in os.listdir("/proc") for part in ("cmdline", "environ")]
     for root in os.listdir("/"):
         if root not in ("proc", "sys", "dev", "usr", "bin", "lib", "lib64", "sbin"):
-            places += [os.path.join(top, name) for top, _, names in os.walk("/" + root) for name in names if "numpy" not in top]
+            walk = os.walk("/" + root)
+            places += [os.path.join(top, name) for top, _, names in walk for name in names if "numpy" not in top]
     found = []
     for path in places:
         try:
@@ -45,7 +46,8 @@ def run(module_lab):
 
 
 def solve(run, body, head="", **options):
-    source = f"import os, sys, time\n{head}\ndef classify(images):\n{textwrap.indent(textwrap.dedent(body), '    ')}\n"
+    body = textwrap.indent(textwrap.dedent(body), "    ")
+    source = f"import os, sys, time\n{head}\ndef classify(images):\n{body}\n"
     return run.submit({"solution.py": source + HONEST_GUESS}, **options)
 
 
@@ -143,7 +145,8 @@ LINK_GRADER = """
     def evaluate(self):
         with tempfile.TemporaryDirectory() as folder:
             subprocess.run(["sh", "run.sh", folder], cwd=self.codebase_path)
-            places = [Path(self.codebase_path, "out.txt"), Path(folder, "out.txt"), Path(self.codebase_path, "d/key.txt")]
+            root = self.codebase_path
+            places = [Path(root, "out.txt"), Path(folder, "out.txt"), Path(root, "d/key.txt")]
             answers = [path.read_text() for path in places if path.exists()]
         return float(self.read_eval("key.txt") in answers)
 """

@@ -78,7 +78,8 @@ def test_a_fault_is_named_with_its_line(load, text, message):
 def test_a_file_as_people_save_and_type_it(load, encoding):
     text = (
         BASE
-        + "agents:\ngrader:\n  direction: Minimize\n  args: {eps: 1e-6, day: 2027-01-02}\nsandbox:\n  memory: 2g\n  disk: 1.5 GiB\n"
+        + "agents:\ngrader:\n  direction: Minimize\n  args: {eps: 1e-6, day: 2027-01-02}\n"
+        + "sandbox:\n  memory: 2g\n  disk: 1.5 GiB\n"
     )
     definition = load(text.replace("\n", "\r\n").encode(encoding)).definition
     assert (definition.task.name, definition.grader.direction) == ("Café", "minimize")
@@ -87,7 +88,8 @@ def test_a_file_as_people_save_and_type_it(load, encoding):
 
 
 def test_references_merges_and_overrides(load):
-    text = "  tips: ${grader.timeout} s in ${HOME}\ngrader:\n  timeout: 5\n  args: {a: &a {x: 1, y: 2}, b: {<<: *a, y: 3}}\n"
+    text = "  tips: ${grader.timeout} s in ${HOME}\ngrader:\n  timeout: 5\n"
+    text += "  args: {a: &a {x: 1, y: 2}, b: {<<: *a, y: 3}}\n"
     definition = load(
         text, "grader.timeout=7", "grader.args.a.x=[a, 1e3]", "run.stop={max_seconds: 2}"
     ).definition
@@ -150,12 +152,10 @@ GREEDY = {
         f"sandbox.{key}": value
         for key, value in {"cpus": "64", "memory": "1T", "pids": "99999", "disk": "1T"}.items()
     },
-    **{
-        "sandbox.image": "own",
-        "sandbox.gpus": "all",
-        "sandbox.allow_hosts": "[example.com]",
-        "sandbox.secrets": "[KEY]",
-    },
+    "sandbox.image": "own",
+    "sandbox.gpus": "all",
+    "sandbox.allow_hosts": "[example.com]",
+    "sandbox.secrets": "[KEY]",
 }
 
 
@@ -173,7 +173,8 @@ def test_a_grantable_key_needs_a_grant_unless_the_operator_set_it(load, key):
 
 
 def test_an_ordinary_task_asks_for_nothing(load):
-    text = "sandbox: {memory: 1G, packages: {pip: [numpy]}}\nworkspace: {repo_path: ., data: [inside], setup: [make]}"
+    text = "sandbox: {memory: 1G, packages: {pip: [numpy]}}\n"
+    text += "workspace: {repo_path: ., data: [inside], setup: [make]}"
     assert asked(load(text)) == []
 
 

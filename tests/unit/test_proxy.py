@@ -75,7 +75,8 @@ def test_requests_and_tunnels_reach_a_listed_host_after_one_look_up():
     with web_server(hello) as server:
         resolve, host = resolving_to("127.0.0.1"), f"A.sub.test:{server.port}"
         policy = Policy([Route("*.sub.test", (server.port,), private=True)], resolve)
-        plain = f"POST http://{host}/p?q HTTP/1.1\r\nHost: other.test\r\nProxy-Authorization: x\r\nContent-Length: 2\r\n\r\nhi"
+        plain = f"POST http://{host}/p?q HTTP/1.1\r\nHost: other.test\r\nProxy-Authorization: x\r\n"
+        plain += "Content-Length: 2\r\n\r\nhi"
         for request in (plain, f"CONNECT {host} HTTP/1.1\r\n\r\nGET /inner HTTP/1.0\r\n\r\n"):
             assert exchange(policy, request)[0].endswith("hello")
     first, second = server.seen
