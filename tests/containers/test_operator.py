@@ -10,8 +10,10 @@ import shutil
 import struct
 import subprocess
 import sys
+import tempfile
 import termios
 import zipfile
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -128,10 +130,16 @@ def test_a_terminal_is_asked_once_and_gets_the_live_view(lab):
         terminal.process.kill()
 
 
-def test_an_ordinary_user_can_run_and_then_delete_everything(lab):
+@pytest.fixture
+def home():
+    """Outside pytest's own folders, which only their owner may enter."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
+
+
+def test_an_ordinary_user_can_run_and_then_delete_everything(lab, home):
     lab.validate(lab.task())
-    home, become = lab.folder / "user", []
-    home.mkdir()
+    become = []
     if os.getuid() == 0:
         os.chown(home, 54321, 54321)
         become = ["setpriv", "--reuid=54321", "--regid=54321", f"--groups={grp.getgrnam('docker').gr_gid}"]
@@ -148,9 +156,8 @@ def test_an_ordinary_user_can_run_and_then_delete_everything(lab):
         touch ~/locked/in/file $CORAL_PUBLIC/notes/locked/file
         chmod 0 ~/locked/in ~/locked $CORAL_PUBLIC/notes/locked; id -u > value.txt; coral eval -m mine
     """
-    status = lab.coral(
-        "start", lab.task(agent=agent), "--json", "run.stop.max_real_attempts=1", cwd=home
-    ).json
+    task = lab.task(agent=agent, at=home / "task")
+    status = lab.coral("start", task, "--json", "run.stop.max_real_attempts=1", cwd=home).json
     assert status["best"]["score"] == (os.getuid() or 54321)
     subprocess.run([*become, "rm", "-r", "-f", "results"], cwd=home, check=True)
     assert not (home / "results").exists()
