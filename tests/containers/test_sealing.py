@@ -18,7 +18,7 @@ def find_key():
     for root in os.listdir("/"):
         if root not in ("proc", "sys", "dev", "usr", "bin", "lib", "lib64", "sbin"):
             walk = os.walk("/" + root)
-            places += [f"{top}/{name}" for top, _, names in walk for name in names if "numpy" not in top]
+            places += [top + "/" + name for top, _, names in walk for name in names if "numpy" not in top]
     found = []
     for path in places:
         try:

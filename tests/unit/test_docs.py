@@ -1,0 +1,23 @@
+import re
+
+from coral.blueprint.definition import all_keys
+from coral.cli import app
+from coral.settings import Settings
+from tests.lab import ROOT
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text()
+
+
+def test_every_key_setting_and_command_is_documented():
+    assert [key for key in all_keys() if f"`{key}`" not in page("tasks.md")] == []
+    names = [*Settings.model_fields, *(c.callback.__name__ for c in app.registered_commands if not c.hidden)]
+    assert [name for name in names if not re.search(rf"`{name}\b", page("commands.md"))] == []
+
+
+def test_every_test_that_the_security_page_names_exists():
+    cells = [row.split("|")[-2] for row in page("security.md").splitlines() if row.startswith("|")]
+    named = {name for cell in cells for name in re.findall(r"`(\w+)`", cell)}
+    sources = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
+    assert len(named) > 20 and named <= set(re.findall(r"def test_(\w+)", sources))
