@@ -68,7 +68,9 @@ class Section(BaseModel):
     def _blank_means_default(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
+        # A blank direction is not guessed: the wrong one would turn the ranking upside down.
+        optional = cls.model_fields.keys() - {"direction"}
+        return {key: value for key, value in data.items() if value is not None or key not in optional}
 
 
 class TaskSection(Section):

@@ -40,6 +40,8 @@ def parse(text: bytes, source: str) -> tuple[Any, dict[Key, int]]:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         fix = "Indent with spaces." if "\\t" in str(error.problem) else "Check its indentation and quotes."
+        if odd := re.search(rb"(?m)^[ \w-]*:?\xc2\xa0", text):
+            line, fix = text[: odd.end()].count(b"\n") + 1, "Replace its no-break spaces with plain ones."
         raise CoralError(f"{source}:{line}: this is not valid YAML: {error.problem}. {fix}") from error
     except yaml.reader.ReaderError as error:
         line = text[: error.position].count(b"\n") + 1
