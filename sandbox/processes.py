@@ -113,7 +113,7 @@ class Processes:
                     process.record_exit(status)
 
     def handle_standby(self, stream: Stream, request: Message) -> None:
-        """Starts a process early. The first `spawn` of the same command gets it."""
+        """Starts a process early. The first `spawn` with the same command and environment gets it."""
         argv = request["argv"]
         self._standing_by[tuple(argv)] = self.start(argv, request["cwd"], {**os.environ, **request["env"]})
         stream.send()
@@ -121,8 +121,12 @@ class Processes:
     def handle_spawn(self, stream: Stream, request: Message) -> None:
         """Replies `{pid}` or `{errno}`, takes BYTES for input, sends output and finally `{exit}`."""
         env = {**(os.environ if request.get("inherit_env", True) else {}), **request.get("env", {})}
+        early = self._standing_by.pop(tuple(request["argv"]), None)
+        if early and env != dict(os.environ):
+            early.signal(signal.SIGKILL)
+            early = None
         try:
-            process = self._standing_by.pop(tuple(request["argv"]), None) or self.start(
+            process = early or self.start(
                 request["argv"], request["cwd"], env, request.get("merge_output", False)
             )
         except OSError as error:

@@ -128,6 +128,7 @@ class Agent:
             input_event_ids=causes,
             outcome=outcome,
             failure=end.failure if outcome == "failed" else None,
+            consumed=outcome != "cancelled" and not end.hopeless,
             seconds=round(seconds, 3),
         )
         with self._context.ledger.transaction():

@@ -90,8 +90,12 @@ class AgentRequests:
             self._queue.check_room(self._agent_id, tune=wanted.tune)
             stream.send()
             commit = _Commit.model_validate(stream.receive()).commit
+            earlier = context.state.attempt(commit)
+            if earlier and earlier.budget_class in ("grader_error", "real" if wanted.tune else "tune"):
+                stream.send(again=True)
+                commit = _Commit.model_validate(stream.receive()).commit
             self._require_new(commit)
-            stream.send()
+            stream.send(again=False)
             ancestors = self._receive_commit(stream, commit)
             parent = next(
                 (ancestor for ancestor in ancestors if context.state.attempt(ancestor)), context.seed

@@ -12,10 +12,11 @@ from coral.agents.requests import AgentRequests
 from coral.context import RunContext
 from coral.engine import disk
 from coral.engine.spec import Image
-from coral.errors import CoralError
+from coral.errors import CoralError, Refused
 from coral.grading.queue import GradingQueue
 from coral.ledger import events
 from coral.ledger.chain import Envelope
+from coral.text import one_line
 
 
 class Team:
@@ -37,6 +38,13 @@ class Team:
     def prepare(self) -> None:
         """Starts every sandbox, in the background. No turn runs before `begin`."""
         self._threads = [self._context.spawn(self._run, agent) for agent in self.agents.values()]
+
+    def require(self, agent_id: str) -> Agent:
+        if agent_id not in self.agents:
+            raise Refused(
+                f"This run has no agent '{one_line(agent_id)}'. Its agents: {', '.join(self.agents)}."
+            )
+        return self.agents[agent_id]
 
     def begin(self) -> None:
         self._may_begin.set()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
+import shlex
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -93,11 +94,12 @@ class GraderSection(Section):
     direction: Annotated[Literal["maximize", "minimize"], BeforeValidator(_lower)] = "maximize"
     trust_submission: bool = False
     max_pending_per_agent: Annotated[int, Field(ge=0), _Number] = 1
+    max_tune_attempts: Annotated[int, Field(ge=0), _Number] | None = None
     parallel: Parallel = Field(default_factory=Parallel)
 
 
 class RuntimeOptions(Section):
-    command: list[str] = []
+    command: Annotated[list[str], BeforeValidator(lambda v: shlex.split(v) if isinstance(v, str) else v)] = []
 
 
 class AgentsSection(Section):

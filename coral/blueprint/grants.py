@@ -52,7 +52,7 @@ INERT = frozenset(
     {
         *("task.name", "task.description", "task.tips"),
         *("grader.entrypoint", "grader.setup", "grader.timeout", "grader.args", "grader.protected"),
-        *("grader.direction", "grader.max_pending_per_agent"),
+        *("grader.direction", "grader.max_pending_per_agent", "grader.max_tune_attempts"),
         *("agents.runtime", "agents.runtime_options.command"),
         *("workspace.setup", "sandbox.packages.apt", "sandbox.packages.pip"),
         *("run.stop.score_threshold", "run.stop.max_real_attempts", "run.stop.max_seconds"),

@@ -17,6 +17,7 @@ from coral.types import Attempt
 
 _LEADERS = 5
 _QUEUED = 4
+_FRAME_LINES = 12
 _QUICKEST_SECONDS = 0.25
 _CLOCK_SECONDS = 1
 
@@ -52,12 +53,16 @@ def _render(host: Host, height: int) -> Text:
     ]
     seed = report.score_text(Attempt(**status["seed"]))
     queue = [_queue_line(Attempt.from_dict(item), item["grading"]) for item in status["queue"]]
-    room = max(height - _LEADERS - _QUEUED - 13, 3)
+    # On a short screen, the leaderboard and the queue make room for the agents.
+    spare = height - _FRAME_LINES - len(status["agents"])
+    queued = min(max(spare - _LEADERS, 1), _QUEUED)
+    leaders = leaders[: max(spare - queued, 1)]
+    room = max(height - _FRAME_LINES - queued - max(len(leaders), 1), 3)
     agents = report.agent_table(status["agents"], report.caveats(leaders[0]) if leaders else []).splitlines()
     sections = {
         "Leaderboard": report.attempt_table(leaders).splitlines() if leaders else ["No score yet."],
         "Agents": _at_most(agents, room + 1),
-        "Queue": _at_most(queue, _QUEUED) or ["Empty."],
+        "Queue": _at_most(queue, queued) or ["Empty."],
     }
     text = Text(no_wrap=True, overflow="ellipsis")
     text.append(f"\n{one_line(status['task'])}", "bold")
@@ -86,4 +91,4 @@ def _queue_line(attempt: Attempt, grading: bool) -> str:
 
 
 def _at_most(lines: list[str], limit: int) -> list[str]:
-    return lines if len(lines) <= limit else [*lines[: limit - 1], f"and {len(lines) - limit + 1} more"]
+    return lines if len(lines) <= limit else [*lines[: limit - 1], f"{len(lines) - limit + 1} not shown"]

@@ -54,6 +54,7 @@ class Submission:
                 this.send_changes(roots)
                 reply = self._exchange(request, name, timeout)
                 this.fetch_changes(roots)
+                this.guard.hearsay.note_value(reply.get("value"))
             else:
                 this.checkout()
                 reply = self._exchange(request, name, timeout)

@@ -99,11 +99,14 @@ class Grader:
             commit, job, {"forge": [], "honest_score": 0} if checking else None, keep_logs=True
         )
         seconds = round(time.monotonic() - started, 3)
-        if checked := checking and report.score is not None:
+        # An agent may have made its attempt to pass the check, so only the seed can clear a grader for good.
+        is_seed, checked = commit == self._context.seed, False
+        if checking and report.score is not None and (is_seed or self._would_lead(report.score)):
             forgery = {"forge": report.suspects, "honest_score": report.score}
             self_reported = (
                 bool(report.suspects) and self._run(commit, job, forgery, keep_logs=False).followed
             )
+            checked = is_seed or self_reported
         chosen: dict[str, Any] = {
             "feedback": report.feedback,
             "scores": report.scores,
@@ -131,6 +134,10 @@ class Grader:
         self._graders.close()
         self._submissions.close()
         self._checkouts.close()
+
+    def _would_lead(self, score: float) -> bool:
+        best, sign = self._context.state.best(), self._context.state.run().sign
+        return best is None or best.score is None or sign * score > sign * best.score
 
     def _run(self, commit: str, task: dict[str, Any], witness: object, *, keep_logs: bool) -> _Report:
         grader = self._graders.take()

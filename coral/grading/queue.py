@@ -58,8 +58,14 @@ class GradingQueue:
                     f"You have {count(len(own), 'attempt')} waiting for a result, which is the limit. "
                     f"Wait with: coral wait {own[0].commit_hash[:12]}"
                 )
+            # A tune attempt's score tells as much about the private data as a real one's.
+            tunes = (
+                budget if definition.grader.max_tune_attempts is None else definition.grader.max_tune_attempts
+            )
+            if tune and tunes is not None and self._context.state.total("tune") >= tunes:
+                raise Refused(f"This run allows {count(tunes, 'tune attempt')}, and none is left.")
             promised = sum(attempt.budget_class == "real" for attempt in self._pending.values())
-            if budget and not tune and self._context.state.real_attempts() + promised >= budget:
+            if budget and not tune and self._context.state.total("real") + promised >= budget:
                 raise Refused(f"The run's {count(budget, 'attempt')} have all been made.")
 
     def wait_for(self, commit: str, seconds: float, done: threading.Event) -> None:

@@ -6,6 +6,8 @@ from coral.context import RunContext
 from coral.runs.report import score_text
 from coral.text import count, format_score
 
+SPARE_FAULTS = 20
+
 
 def met_condition(context: RunContext, seconds: float) -> tuple[str, str] | None:
     """The key under `run.stop` that is met, and how."""
@@ -17,8 +19,11 @@ def met_condition(context: RunContext, seconds: float) -> tuple[str, str] | None
                 "score_threshold",
                 f"the score {score_text(best)} reached {format_score(stop.score_threshold)}",
             )
-    if stop.max_real_attempts and state.real_attempts() >= stop.max_real_attempts:
+    if stop.max_real_attempts and state.total("real") >= stop.max_real_attempts:
         return "max_real_attempts", f"it reached its limit of {count(stop.max_real_attempts, 'attempt')}"
+    # These use none of the limit, so without this they could go on for ever.
+    if stop.max_real_attempts and (faults := state.total("faulted")) >= stop.max_real_attempts + SPARE_FAULTS:
+        return "max_real_attempts", f"{faults} attempts ended in a timeout or a grader error"
     if stop.max_seconds and seconds >= stop.max_seconds:
         return "max_seconds", f"it reached its limit of {stop.max_seconds:g} s"
     return None

@@ -19,7 +19,7 @@ from coral.blueprint.places import Places
 from coral.errors import CoralError
 from coral.ledger import events
 from coral.ledger.writer import Ledger
-from coral.runs.finding import slug
+from coral.runs.finding import NAME_FORMAT, slug
 from coral.runs.folder import RunFolder, is_run_folder
 from coral.sandbox import files
 from coral.store.git import make_bare_repository
@@ -49,7 +49,7 @@ def reserve_folder(blueprint: Blueprint, places: Places) -> RunFolder:
             f"{parent} is a link, which could lead anywhere. Name its target in workspace.results_dir."
         )
     parent.mkdir(parents=True, exist_ok=True)
-    stamp = time.strftime("%Y-%m-%d_%H%M%S")
+    stamp = time.strftime(NAME_FORMAT)
     folder, number = parent / stamp, 1
     while True:
         with contextlib.suppress(FileExistsError):
@@ -111,6 +111,7 @@ def fill_folder(folder: RunFolder, blueprint: Blueprint, places: Places, grants:
         blueprint=os.fsencode(blueprint.file).decode(errors="replace"),
         definition=definition.model_dump(),
         seed=seed,
+        stamp=folder.restamp(),
     )
     Ledger.create(
         folder.ledger, operator(), [created, *(events.Granted(request=r, how=h) for r, h in grants.items())]

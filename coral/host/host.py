@@ -6,6 +6,7 @@ import contextlib
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import coral
@@ -44,7 +45,7 @@ def grade_seed(context: RunContext, grader: Grader, progress: Progress) -> Attem
     except Cancelled:
         graded = None
     if context.ending.error or not graded:
-        raise context.ending.error or CoralError("The seed's grading was cut short.")
+        raise context.ending.error or CoralError("The run was stopped while its seed was being graded.")
     if graded.result.failure == "seal_broken":
         raise CoralError(graded.result.diagnostics.partition("\nThe end of its output:")[0])
     record(context, graded, events.SeedGraded, [])
@@ -61,6 +62,12 @@ class Host:
         self._seconds_before = context.state.run().seconds
         self._began = time.monotonic()
         self._grader_errors = 0
+        self._consent = Consent()
+        self._handlers = {
+            "activity": self._handle_activity,
+            "send": self._handle_send,
+            "stop": self._handle_stop,
+        }
         self._images = public, private = build_images(context, progress)
         self._watch = disk.DiskWatch(context.folder.path)
         self._stack.callback(Projections(context).close)
@@ -77,11 +84,12 @@ class Host:
 
     def prepare(self, consent: Consent) -> None:
         """Grades the seed, if that is still to do, while the agents' sandboxes start."""
-        context = self.context
+        context, self._consent = self.context, replace(consent, ask=None)
         if not met_condition(context, self._seconds_before):
             self._team.prepare()
         if context.state.attempt(context.seed) is None:
-            seed = grade_seed(context, self._grader, self._progress)
+            with control_socket(context, {**self._handlers, "stop": self._handle_early_stop}):
+                seed = grade_seed(context, self._grader, self._progress)
             if seed.score is None:
                 cause = (
                     context.state.withheld(context.seed)["diagnostics"].partition("\nThe end of")[0].strip()
@@ -92,8 +100,7 @@ class Host:
                 )
                 self._progress.note(f"The seed has no score ({seed.failure}). {why}")
         if context.state.run().self_reported:
-            for request, how in consent.decide([SELF_REPORTED], context.state.grants()).items():
-                context.ledger.append(events.Granted(request=request, how=how), operator())
+            self._accept_self_reported(consent)
 
     def run(self) -> None:
         """Returns when the run has stopped. Raises if a fault stopped it."""
@@ -102,8 +109,7 @@ class Host:
         self._began = time.monotonic()
         context.ledger.append(events.RunStarted(coral_version=coral.__version__, images=images), operator())
         context.ledger.listen(self._on_event)
-        handlers = {"activity": self._handle_activity, "send": self._handle_send, "stop": self._handle_stop}
-        with control_socket(context, handlers):
+        with control_socket(context, self._handlers):
             self._check_conditions()
             self._queue.start()
             if not ending.haste:
@@ -135,7 +141,7 @@ class Host:
             dict.fromkeys(name.removeprefix("agent/") for name in agent_ids or self._team.agents)
         )
         for agent_id in recipients:
-            self.context.state.require_agent(agent_id)
+            self._team.require(agent_id)
         message = events.MessageSent.of_text(operator(), recipients, text.encode(errors="replace").decode())
         return self.context.ledger.append(message, operator())
 
@@ -156,16 +162,22 @@ class Host:
             self.context.ending.request(*met, Haste.DRAIN)
 
     def _on_event(self, event: events.Event, _envelope: Envelope) -> None:
+        if isinstance(event, events.GraderChecked) and event.self_reported:
+            self.context.spawn(self._accept_self_reported, self._consent)
         if isinstance(event, events.AttemptGraded):
             self._check_conditions()
             if event.failure == "grader_error":
                 self._check_grader_works(event)
 
+    def _accept_self_reported(self, consent: Consent) -> None:
+        for request, how in consent.decide([SELF_REPORTED], self.context.state.grants()).items():
+            self.context.ledger.append(events.Granted(request=request, how=how), operator())
+
     def _check_grader_works(self, event: events.AttemptGraded) -> None:
         """Grader errors use none of the attempt budget, so a broken grader would let a run go on for ever."""
         self._grader_errors += 1
         state = self.context.state
-        never_worked = not state.real_attempts() and state.find_attempt(self.context.seed).score is None
+        never_worked = not state.total("real") and state.find_attempt(self.context.seed).score is None
         if never_worked and self._grader_errors >= MAX_GRADER_ERRORS:
             problem = (
                 f"The grader has failed on the seed and on {self._grader_errors} attempts, and scored none."
@@ -218,6 +230,10 @@ class Host:
 
     def _handle_send(self, wire: Wire, request: dict[str, Any]) -> None:
         wire.send(event=self.send(request["to"], request["text"])["id"])
+
+    def _handle_early_stop(self, wire: Wire, request: dict[str, Any]) -> None:
+        self._handle_stop(wire, request)
+        self._grader.close()
 
     def _handle_stop(self, wire: Wire, request: dict[str, Any]) -> None:
         wire.send()

@@ -25,6 +25,7 @@ from coral.errors import CoralError
 from coral.faults import is_disk_full
 from coral.grading.grader import Grader
 from coral.host import creation
+from coral.host.adoption import adopt_if_copied
 from coral.host.host import Host, grade_seed
 from coral.host.images import build_images
 from coral.host.logs import run_log
@@ -71,6 +72,7 @@ def start(path: Path, overrides: Sequence[str], consent: Consent, progress: Prog
 def resume(path: Path, overrides: Sequence[str], consent: Consent, progress: Progress) -> Iterator[Host]:
     settings, folder = load_settings(), RunFolder(path)
     with folder.locked():
+        adopt_if_copied(folder)
         _prepare_disk(folder, settings)
         with _context(folder, Engine(settings.runtime), settings) as context:
             _recover(context)

@@ -11,6 +11,8 @@ _T = TypeVar("_T")
 _FOR_AGENTS = "for agents"
 Shown = Annotated[_T, _FOR_AGENTS]
 
+Commit = Annotated[str, Field(pattern="^[0-9a-f]{40}$")]
+AgentId = Annotated[str, Field(pattern=r"^[\w-][\w.-]*$")]
 EVENT_TYPES: dict[str, type[Event]] = {}
 
 Failure = Literal[
@@ -55,7 +57,15 @@ class RunCreated(Event):
     coral_version: str
     blueprint: str
     definition: dict[str, Any]
-    seed: str
+    seed: Commit
+    stamp: str
+
+
+class RunAdopted(Event):
+    """The folder was copied, so its earlier grants are void."""
+
+    TYPE = "run.adopted"
+    stamp: str
 
 
 class RunConfigured(Event):
@@ -84,8 +94,8 @@ class RunStopped(Event):
 
 class WorkspaceInitialized(Event):
     TYPE = "agent.workspace.initialized"
-    agent_id: Shown[str]
-    commit: Shown[str]
+    agent_id: Shown[AgentId]
+    commit: Shown[Commit]
 
 
 class MessageSent(Event):
@@ -103,14 +113,14 @@ class MessageSent(Event):
 
 
 class TurnRecorded(Event):
-    """A turn consumes its inputs unless it was cancelled."""
-
     TYPE = "agent.turn.recorded"
     turn_id: Shown[str]
     agent_id: Shown[str]
     input_event_ids: Shown[list[str]]
     outcome: Shown[Literal["completed", "failed", "cancelled"]]
     failure: Shown[str | None] = None
+    consumed: Shown[bool] = True
+    """If not, its inputs may never have been read, and are delivered again."""
     seconds: Shown[float]
 
 
@@ -130,15 +140,15 @@ class ConnectionRefused(Event):
 
 class AttemptSubmitted(Event):
     TYPE = "attempt.submitted"
-    commit_hash: Shown[str]
+    commit_hash: Shown[Commit]
     agent_id: Shown[str]
     title: Shown[str]
-    parent_hash: Shown[str]
+    parent_hash: Shown[Commit]
     tune: Shown[bool] = False
 
 
 class Result(Event):
-    commit_hash: Shown[str]
+    commit_hash: Shown[Commit]
     score: Shown[FiniteFloat | None] = None
     failure: Shown[Failure | None] = None
     feedback: Shown[str] = ""

@@ -29,9 +29,15 @@ def reduce(event: events.Event, envelope: Envelope, db: Connection) -> None:
 def _(event: events.RunCreated, envelope: Envelope, db: Connection) -> None:
     sign = -1 if event.definition["grader"]["direction"] == "minimize" else 1
     db.execute(
-        "INSERT INTO run (id, created_at, definition, seed, sign) VALUES (?, ?, ?, ?, ?)",
-        (event.run_id, envelope["recordedAt"], canonical(event.definition), event.seed, sign),
+        "INSERT INTO run (id, created_at, definition, seed, sign, stamp) VALUES (?, ?, ?, ?, ?, ?)",
+        (event.run_id, envelope["recordedAt"], canonical(event.definition), event.seed, sign, event.stamp),
     )
+
+
+@reduce.register
+def _(event: events.RunAdopted, envelope: Envelope, db: Connection) -> None:
+    db.execute("UPDATE run SET stamp = ?", (event.stamp,))
+    db.execute("DELETE FROM grants")
 
 
 @reduce.register
@@ -82,9 +88,10 @@ def _(event: events.MessageSent, envelope: Envelope, db: Connection) -> None:
 
 @reduce.register
 def _(event: events.TurnRecorded, envelope: Envelope, db: Connection) -> None:
-    if event.outcome != "cancelled":
+    if event.consumed:
         consumed = [(event.agent_id, seq_of(event_id)) for event_id in event.input_event_ids]
         db.executemany("DELETE FROM mailbox WHERE agent_id = ? AND seq = ?", consumed)
+    if event.outcome != "cancelled":
         db.execute(
             "UPDATE agents SET turns = turns + 1, last_problem = ? WHERE id = ?",
             (event.failure, event.agent_id),
@@ -108,8 +115,8 @@ def _(event: events.AttemptSubmitted, envelope: Envelope, db: Connection) -> Non
     attempt = Attempt.from_dict({**event.split()[0], "timestamp": envelope["recordedAt"]})
     _insert_pending(attempt, "tune" if event.tune else "real", envelope, db)
     db.execute(
-        "UPDATE agents SET head = ?, attempts = attempts + 1 WHERE id = ?",
-        (event.commit_hash, event.agent_id),
+        "UPDATE agents SET head = ?, attempts = attempts + 1, tune_attempts = tune_attempts + ? WHERE id = ?",
+        (event.commit_hash, event.tune, event.agent_id),
     )
 
 
@@ -134,6 +141,10 @@ def _(event: events.AttemptGraded, envelope: Envelope, db: Connection) -> None:
     status = "improved" if improved else "baseline" if event.score == best else "regressed"
     budget_class = "grader_error" if event.failure in _GRADER_FAULTS else attempt.budget_class
     _store_result(event, attempt, status, budget_class, db)
+    if budget_class == "grader_error":
+        db.execute(
+            "UPDATE agents SET faulted_attempts = faulted_attempts + 1 WHERE id = ?", (attempt.agent_id,)
+        )
     if budget_class == "real":
         db.execute(
             "UPDATE agents SET real_attempts = real_attempts + 1, best_score = ? WHERE id = ?",

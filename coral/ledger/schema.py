@@ -24,6 +24,7 @@ CREATE TABLE run (
     definition TEXT NOT NULL,
     seed TEXT NOT NULL,
     sign INTEGER NOT NULL,
+    stamp TEXT NOT NULL,
     images TEXT NOT NULL DEFAULT '{{}}',
     started_at TEXT,
     seconds REAL NOT NULL DEFAULT 0,
@@ -39,6 +40,8 @@ CREATE TABLE agents (
     turns INTEGER NOT NULL DEFAULT 0,
     attempts INTEGER NOT NULL DEFAULT 0,
     real_attempts INTEGER NOT NULL DEFAULT 0,
+    tune_attempts INTEGER NOT NULL DEFAULT 0,
+    faulted_attempts INTEGER NOT NULL DEFAULT 0,
     best_score REAL,
     last_problem TEXT
 );

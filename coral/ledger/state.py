@@ -8,7 +8,7 @@ import sqlite3
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from coral.errors import Refused
 from coral.text import one_line
@@ -25,6 +25,7 @@ class RunRow:
     seed: str
     sign: int
     images: dict[str, str]
+    stamp: str
     started_at: str | None
     """Set while a host runs it, and after one was killed."""
     seconds: float
@@ -42,6 +43,8 @@ class AgentRow:
     turns: int
     attempts: int
     real_attempts: int
+    tune_attempts: int
+    faulted_attempts: int
     best_score: float | None
     last_problem: str | None
 
@@ -69,8 +72,9 @@ class State:
         columns = ", ".join(AgentRow.__annotations__)
         return [AgentRow(*row) for row in self._rows(f"SELECT {columns} FROM agents ORDER BY seq")]
 
-    def real_attempts(self) -> int:
-        return int(self._rows("SELECT total(real_attempts) FROM agents")[0][0])
+    def total(self, kind: Literal["real", "tune", "faulted"]) -> int:
+        """How many attempts of a kind the run has had."""
+        return int(self._rows(f"SELECT total({kind}_attempts) FROM agents")[0][0])
 
     def grants(self) -> dict[str, str]:
         return dict(self._rows("SELECT request, how FROM grants ORDER BY request"))

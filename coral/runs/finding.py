@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import re
+import time
 from pathlib import Path
 
 from coral.errors import CoralError
 from coral.runs.folder import LEDGER
+
+NAME_FORMAT = "%Y-%m-%d_%H%M%S"
 
 
 def slug(name: str) -> str:
@@ -27,7 +30,9 @@ def all_runs(task: str | None = None) -> list[Path]:
 
 def _age(run: Path) -> tuple[str, int]:
     """Runs made in the same second are numbered: 2027-01-02_120000, then 2027-01-02_120000-2."""
-    return run.name[:17], len(run.name)
+    # A name can claim any date, but no run is newer than its arrival on this disk.
+    arrived = time.strftime(NAME_FORMAT, time.localtime(run.lstat().st_ctime))
+    return min(run.name[:17], arrived), len(run.name)
 
 
 def find_run(run: str | Path | None = None, task: str | None = None) -> Path:

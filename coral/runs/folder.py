@@ -27,6 +27,7 @@ class RunFolder:
         self.path = path
         self.ledger = path / LEDGER
         self.lock_file = path / "coral.lock"
+        self.origin = path / "origin"
         self.socket = path / "control.sock"
         self.log = path / "coral.log"
         self.console = path / "console.log"
@@ -43,10 +44,22 @@ class RunFolder:
         self.eval_logs = self.public / "eval_logs"
         self.shared = [self.public / name for name in SHARED_FOLDERS]
 
+    def stamp(self) -> str | None:
+        """Tells this folder from a copy of it. No archive can choose an inode or a change time."""
+        with contextlib.suppress(FileNotFoundError):
+            status = self.origin.lstat()
+            return f"{status.st_ino}:{status.st_ctime_ns}"
+        return None
+
+    def restamp(self) -> str:
+        self.origin.unlink(missing_ok=True)
+        self.origin.touch()
+        return str(self.stamp())
+
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """The kernel drops the lock when its holder dies, so there is never a stale one."""
-        with self.lock_file.open("a") as file:
+        with open(os.open(self.lock_file, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o644), "a") as file:
             try:
                 fcntl.fcntl(file, fcntl.F_OFD_SETLK, _WHOLE_FILE)
             except BlockingIOError:

@@ -58,6 +58,11 @@ class Run:
     def event_lines(
         self, after: int = 0, event_type: str | None = None, *, follow: bool = False
     ) -> Iterator[str]:
+        if event_type:
+            from coral.ledger.events import EVENT_TYPES
+
+            if event_type not in EVENT_TYPES:
+                raise CoralError(f"There is no event type {event_type}. There are: {', '.join(EVENT_TYPES)}.")
         while True:
             more_to_come, last = follow and self.folder.is_live(), self.state.last_seq()
             yield from self.state.event_lines(after, event_type, last)

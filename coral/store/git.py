@@ -60,6 +60,16 @@ def make_bare_repository(path: Path) -> None:
     (path / "config").write_text(_CONFIG)
 
 
+def require_untouched(path: Path) -> None:
+    """A run folder may be someone else's, and a repository's configuration can run programs."""
+    config = path / "config"
+    pointers = any(os.path.lexists(path / name) for name in ("commondir", "objects/info/alternates"))
+    if pointers or not config.is_file() or config.read_bytes() != _CONFIG.encode():
+        raise CoralError(
+            f"The Git configuration of {path} is not the one that coral wrote, so it is not used."
+        )
+
+
 class Git:
     def __init__(self, git_dir: Path, **variables: str) -> None:
         self._git_dir = git_dir = git_dir.absolute()

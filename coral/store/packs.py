@@ -18,8 +18,8 @@ _MAX_SIZE = {_COMMIT: 1024**2, _TREE: 16 * 1024**2, _BLOB: float("inf")}
 
 def too_large(limit: int) -> Refused:
     return Refused(
-        f"The commit is over the limit of {format_size(limit)} or {MAX_OBJECTS:,} files. Take the large "
-        "files out of it (`git reset --soft HEAD~1`, then delete or ignore them) and submit again."
+        f"The commit is over the limit of {format_size(limit)} or {MAX_OBJECTS:,} files. Delete or ignore "
+        "the large files, and submit again. If you committed them yourself, undo that with `git reset` too."
     )
 
 

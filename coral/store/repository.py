@@ -12,7 +12,7 @@ from coral.errors import Refused
 from coral.sandbox import files
 from coral.sandbox.wire import Wire
 from coral.store import packs
-from coral.store.git import CONTENT, LISTING, Git, GitError
+from coral.store.git import CONTENT, LISTING, Git, GitError, require_untouched
 
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 MAX_DIFF = 2 * 1024**2
@@ -35,6 +35,7 @@ class GitStore:
     """The commits of one scope. What comes from a sandbox is measured, then checked by Git, then kept."""
 
     def __init__(self, path: Path) -> None:
+        require_untouched(path)
         self.path = path
         self._git = Git(path)
 
@@ -108,8 +109,8 @@ class GitStore:
             files.receive_files(Wire(spool.read, spool.write), str(folder), keep_link=files.inner_link)
 
     def diff(self, base: str | None, commit: str) -> str:
-        base = base or EMPTY_TREE
-        with self._git.stream("diff-tree", "--patch", "--stat", "-M", base, commit, bound=CONTENT) as output:
+        revisions = ("--end-of-options", base or EMPTY_TREE, commit)
+        with self._git.stream("diff-tree", "--patch", "--stat", "-M", *revisions, bound=CONTENT) as output:
             patch = output.read(MAX_DIFF + 1)
         cut = "\n[The diff is cut here, at 2 MiB.]\n" if len(patch) > MAX_DIFF else ""
         return patch[:MAX_DIFF].decode(errors="replace") + cut

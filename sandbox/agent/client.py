@@ -10,7 +10,11 @@ import sys
 def main() -> int:
     connection = _socket.socket(_socket.AF_UNIX)
     connection.connect("\0coral")  # paths.AGENT_SOCKET, which would cost three imports.
-    connection.sendall(marshal.dumps((posix.getcwd(), sys.argv[1:])))
+    try:
+        folder = posix.getcwd()
+    except FileNotFoundError:  # A checkout can remove the folder that the shell is in.
+        folder = "/"
+    connection.sendall(marshal.dumps((folder, sys.argv[1:])))
     with open(connection.fileno(), "rb", closefd=False) as replies:
         while isinstance(reply := marshal.load(replies), tuple):
             stream = (sys.stderr if reply[0] else sys.stdout).buffer

@@ -87,6 +87,9 @@ class Commands:
             workdir = options.pop("workdir") or paths.WORKSPACE
             if not paths.is_within(os.path.realpath(os.path.join(self._cwd, workdir)), paths.WORKSPACE):
                 raise Refused(f"Your worktree is {paths.WORKSPACE}; --workdir cannot name another.")
+            if not 0 <= (options.get("timeout") or 0) <= 10**9:
+                raise Refused("--timeout takes a number of seconds.")
+            self._worktree.mend()
             command: Callable[..., int] = getattr(self, "_" + options.pop("command"))
             return command(**options)
         except _Help as text:
@@ -103,15 +106,23 @@ class Commands:
             raise Refused(f"You are {os.environ['CORAL_AGENT_ID']}, and cannot submit as {agent}.")
         with self._worktree.lock, self._channel.open("submit", title=message, tune=tune) as stream:
             stream.receive()  # A full queue is refused here, before anything is committed.
-            commit = self._worktree.commit(message)
+            commit, is_new = self._worktree.commit(message)
             stream.send(commit=commit)
-            stream.receive()
+            if stream.receive()["again"]:  # Its earlier result did not count, and a hash has only one.
+                commit, is_new = self._worktree.commit(message, even_if_empty=True)
+                stream.send(commit=commit)
+                stream.receive()
             try:
                 self._worktree.pack(commit, lambda data: stream.send_packet(BYTES, data))
                 stream.send_packet(BYTES, b"")
             except ConnectionError:
                 pass  # The host stopped reading, and its reply says why.
-            stream.receive()
+            try:
+                stream.receive()
+            except Refused:
+                if is_new:  # Left in the history, whatever was refused would be sent with every later commit.
+                    self._worktree.git("reset", "--quiet", "HEAD~1", allow=128)
+                raise
             self._worktree.mark_shared(commit)
         if not wait:
             return self._show(commit, diff=False, json=json)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
 
 from coral.errors import Refused
-from coral.sandbox import paths
+from coral.sandbox import paths, setup_output
 from coral.sandbox.wire import STDOUT
 
 TYPE_CHECKING = False
@@ -17,11 +18,14 @@ if TYPE_CHECKING:
 
 _GIT = paths.WORKSPACE + "/.git"
 _LAST_SHARED = _GIT + "/coral-shared"
+_ALTERNATES = _GIT + "/objects/info/alternates"
+_EMPTY_BLOB = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
 _CHECKED_OUT = paths.HOME + "/.coral-checked-out"
 _CONFIG = f"""\
 [core]
 \trepositoryformatversion = 0
 \tlogAllRefUpdates = true
+\texcludesFile = {_GIT}/coral-setup-output
 [remote "origin"]
 \turl = {paths.STORE}
 \tfetch = +refs/heads/*:refs/remotes/origin/*
@@ -32,6 +36,7 @@ class Worktree:
     def __init__(self, processes: Processes) -> None:
         self.lock = threading.Lock()
         self._processes = processes
+        self._head = self._branch = self._warnings = ""
 
     def git(
         self,
@@ -48,40 +53,69 @@ class Worktree:
         output, errors = bytearray(), bytearray()
         for tag, data in process.output():
             (write or output.extend)(data) if tag == STDOUT else errors.extend(data)
+        self._warnings = os.fsdecode(bytes(errors))
         if process.popen.returncode not in (0, allow):
             raise Refused(f"git {arguments[0]} failed: {errors.decode(errors='replace').strip()}")
-        return output.decode(errors="replace").strip()
+        return os.fsdecode(bytes(output)).strip()
 
     def prepare(self, head: str, branch: str) -> None:
-        """Makes the clone, or mends one that a kill or the agent damaged. Its files are kept."""
-        fresh = not os.path.exists(_CHECKED_OUT) and not os.path.exists(_LAST_SHARED)
+        """Makes the clone, or mends one that a kill damaged. Its files are kept."""
+        self._head, self._branch = head, branch
         for folder in (_GIT, _GIT + "/refs/heads/" + os.path.dirname(branch)):
             for name in os.listdir(folder) if os.path.isdir(folder) else ():
                 if name.endswith(".lock"):
                     os.unlink(f"{folder}/{name}")
-        if not os.path.exists(_LAST_SHARED):
-            setup_output = _setup_output()
-            for name, text in {
-                "config": _CONFIG,
-                "objects/info/alternates": f"{paths.STORE}/objects\n",
-                "info/exclude": "".join(["__pycache__/\n", *(f"/{_literal(p)}\n" for p in setup_output)]),
-                f"refs/heads/{branch}": f"{head}\n",
-                "HEAD": f"ref: refs/heads/{branch}\n",
-            }.items():
-                _write(f"{_GIT}/{name}", text)
-            self.git("read-tree", "--reset", *(["-u"] if fresh else []), "HEAD")
-            if fresh and setup_output:
-                import shutil
-
-                shutil.copytree(paths.SETUP_OUTPUT, paths.WORKSPACE, symlinks=True, dirs_exist_ok=True)
-            self.mark_shared(head)
+        self.mend(fresh=not os.path.exists(_CHECKED_OUT) and not os.path.exists(_LAST_SHARED))
         _write(_CHECKED_OUT, "")
 
-    def commit(self, message: str) -> str:
-        """Commits every change, if there is any, and returns the head."""
-        self.git("add", "--all")
-        self.git("commit", "--quiet", "--message", message, allow=1)
-        return self.git("rev-parse", "HEAD")
+    def mend(self, fresh: bool = False) -> None:
+        """An agent may have removed the clone, or put another in its place."""
+        if os.path.exists(_LAST_SHARED) and os.path.exists(_ALTERNATES):
+            return
+        for name, text in {
+            "config": _CONFIG,
+            "objects/info/alternates": f"{paths.STORE}/objects\n",
+            "info/exclude": "__pycache__/\n",
+            "coral-setup-output": "".join(f"/{_literal(path)}\n" for path in setup_output.added_paths()),
+            f"refs/heads/{self._branch}": f"{self._head}\n",
+            "HEAD": f"ref: refs/heads/{self._branch}\n",
+        }.items():
+            _write(f"{_GIT}/{name}", text)
+        self.git("read-tree", "--reset", *(["-u"] if fresh else []), "HEAD")
+        if fresh:
+            setup_output.copy_setup_output()
+        self.mark_shared(self._head)
+
+    def commit(self, message: str, even_if_empty: bool = False) -> tuple[str, bool]:
+        """Commits every change. Returns the head, and whether that is a new commit."""
+        self._stage()
+        said = self.git(
+            "commit", "--quiet", "--message", message, *["--allow-empty"] * even_if_empty, allow=1
+        )
+        return self.git("rev-parse", "HEAD"), not said
+
+    def _stage(self, **index: str) -> None:
+        def git(*arguments: str, feed: bytes = b"") -> str:
+            return self.git(*arguments, feed=feed, write=None, allow=0, GIT_LITERAL_PATHSPECS="1", **index)
+
+        git("add", "--all")
+        # Git leaves out the files of a repository inside this one, unless it already tracks one there.
+        while nested := re.findall("adding embedded git repository: (.+)", self._warnings):
+            for folder in nested:
+                git(
+                    "update-index",
+                    "--add",
+                    "--replace",
+                    "--cacheinfo",
+                    f"100644,{_EMPTY_BLOB},{folder}/.coral",
+                )
+            git("add", "--all")
+        # Every grading has what set-up made, so only the agent's changes to it are committed.
+        if added := setup_output.added_paths():
+            others = ("-c", "core.excludesFile=", "ls-files", "-z", "--others", "--exclude-standard", "--")
+            found = git(*others, *added).split("\0")[:-1]
+            if changed := [path for path in found if not setup_output.is_as_made(path)]:
+                git("update-index", "--add", "-z", "--stdin", feed=os.fsencode("\0".join([*changed, ""])))
 
     def pack(self, commit: str, write: Callable[[bytes], object]) -> None:
         """Packs what the store lacks. The host takes no deltas, whose size it could not bound."""
@@ -94,30 +128,25 @@ class Worktree:
 
     def mark_shared(self, commit: str) -> None:
         """Remembers a commit that the store has, so that the next pack need not walk its history."""
+        self._head = commit
         _write(_LAST_SHARED, commit)
 
     def diff(self, write: Callable[[bytes], object]) -> None:
         """What `commit` would commit, new files included, with the agent's index left alone."""
         index = _GIT + "/coral-diff-index"
         self.git("read-tree", "--reset", f"--index-output={index}", "HEAD")
-        self.git("add", "--all", GIT_INDEX_FILE=index)
+        self._stage(GIT_INDEX_FILE=index)
         self.git("diff", "--cached", write=write, GIT_INDEX_FILE=index)
 
     def reset(self, commit: str) -> bool:
         """Moves to a commit. Returns whether uncommitted work was stashed first."""
+        self._stage()
         dirty = bool(self.git("status", "--porcelain"))
         if dirty:
             self.git("stash", "push", "--include-untracked", "--message", f"before moving to {commit[:12]}")
         self.git("reset", "--hard", "--quiet", commit)
+        setup_output.restore_missing()
         return dirty
-
-
-def _setup_output() -> list[str]:
-    """The files that `workspace.setup` made in the checkout; a wholly new folder is named once."""
-    if not os.path.exists(paths.SETUP_OUTPUT + ".list"):
-        return []
-    with open(paths.SETUP_OUTPUT + ".list", "rb") as file:
-        return os.fsdecode(file.read()).split("\0")[:-1]
 
 
 def _literal(path: str) -> str:

@@ -16,11 +16,14 @@ from typing import Any
 
 from coral.sandbox import paths
 from coral.sandbox.grading import verdicts
+from coral.sandbox.grading.hearsay import Hearsay
 
 _OTHER_LAUNCHERS = {"os.system", "os.exec", "os.posix_spawn", "os.spawn", "os.forkpty", "pty.spawn"}
 _LOADERS = ("<frozen importlib", "<frozen runpy", "<frozen zipimport")
+_OWN = (paths.PRIVATE, paths.GRADER_SOURCE, paths.ENVIRONMENT)
 _MAX_COMPARED_FILE = 1024 * 1024
 _MIN_QUOTED_CODE = 24
+_BINARY_PICKLES = (b"\x80", b"PK\3", b"\x1f\x8b", b"x\x9c", b"x^", b"\x93NUMPY")  # Plain, or in an archive.
 
 # What pickles of arrays and containers refer to. None of it can be made to run other code.
 _HARMLESS_GLOBALS = {
@@ -53,8 +56,12 @@ class Guard:
     def __init__(self, protected: list[str]) -> None:
         self.exposed = False
         """Whether anything of the submission's has been read, so that temporary files may hold it."""
+        self.hearsay = Hearsay()
         self._protected = protected
+        self.returned: set[str] = set()
+        """Files that were copied back from the submission's container."""
         self._files_read: set[str] = set()
+        self._files_unheard: set[str] = set()
         self._compiled = threading.local()
         self._checks: dict[str, Callable[..., None]] = {
             "open": self._on_open,
@@ -73,6 +80,12 @@ class Guard:
             else:
                 with suspended():
                     check(*arguments)
+
+    def is_named_by_submission(self, path: str) -> bool:
+        while self._files_unheard:
+            with suspended(), contextlib.suppress(OSError), open(self._files_unheard.pop(), "rb") as file:
+                self.hearsay.note_value(file.read(_MAX_COMPARED_FILE))
+        return self.hearsay.names(path)
 
     def touches_protected(self, path: str) -> bool:
         return self._is_protected(path) or any(paths.is_within(inner, path) for inner in self._protected)
@@ -98,6 +111,8 @@ class Guard:
                 _refuse_loading(real)
             self.exposed = True
             self._files_read.add(real)
+            if paths.is_within(real, paths.WORKSPACE) or real in self.returned:
+                self._files_unheard.add(real)
 
     def _on_compile(self, source: object, _filename: object) -> None:
         """Parsing submitted text is fine. Only running the result is refused."""
@@ -105,6 +120,8 @@ class Guard:
             code = source if isinstance(source, bytes) else source.encode(errors="replace")
             quoted = (path for path in list(self._files_read) if _quotes(code, path))
             self._compiled.origin = None if _caller().startswith(_LOADERS) else next(quoted, None)
+            if not self._compiled.origin and _caller().startswith(_OWN) and self.hearsay.is_quoted_by(code):
+                self._compiled.origin = "the submission's output, as code,"
 
     def _on_exec(self, code: Any) -> None:
         self._refuse_if_submitted(code.co_filename)
@@ -116,7 +133,7 @@ class Guard:
             return
         opened = [os.path.realpath(f"/proc/self/fd/{number}") for number in os.listdir("/proc/self/fd")]
         submitted = next(filter(None, map(self._submitted, opened)), None)
-        if submitted or not any(paths.is_within(path, paths.PRIVATE) for path in opened):
+        if submitted or not any(_is_private_pickle(path, module, name) for path in opened):
             source = submitted or "data that may be the submission's"
             verdicts.refuse_unsealed(
                 f"unpickles {module}.{name} from {source}, and a pickle can run any code"
@@ -130,6 +147,16 @@ def refuse_launcher(name: str) -> None:
         "Use `subprocess`, which runs it in the submission's sandbox, or `self.run_helper` for a program "
         "of the grader's own.",
     )
+
+
+def _is_private_pickle(path: str, module: str, name: str) -> bool:
+    """Whether it is a file of the grader's own that could be the pickle which names this global."""
+    with contextlib.suppress(OSError):
+        if paths.is_within(path, paths.PRIVATE):
+            with open(path, "rb") as file:
+                start = file.read(_MAX_COMPARED_FILE)
+            return start.startswith(_BINARY_PICKLES) or f"c{module}\n{name}\n".encode() in start
+    return False
 
 
 def _refuse_loading(path: str) -> None:

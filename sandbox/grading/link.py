@@ -34,6 +34,8 @@ class Link:
         self.mirror = Mirror()
         self.witness: Witness | None = None
         self.has_checkout = False
+        self._has_run = False
+        self._shared: set[str] = set()
         self._lock = threading.Lock()
 
     def checkout(self) -> str:
@@ -42,17 +44,31 @@ class Link:
             if not self.has_checkout:
                 self.channel.ask("checkout")
                 self.has_checkout = True
+                self.fetch_changes([paths.WORKSPACE] * self._has_run)
         return paths.WORKSPACE
 
     def shared_paths(self, texts: Iterable[str]) -> list[str]:
         """What must exist on both sides for a command with these words. Refuses private paths."""
         texts = list(texts)
-        named = _temporary_paths(texts)
+        named = self._own_paths(texts)
         texts += [_script_text(path) for path in named if path.endswith((".py", ".sh"))]
         for text in texts:
             if private := _PRIVATE_PATHS.search(text):
                 verdicts.refuse_unsealed(f"sends the submission's process to read {private[0]}")
-        return [*([paths.WORKSPACE] if self.has_checkout else []), *_temporary_paths(texts)]
+        self._has_run = True
+        return [*([paths.WORKSPACE] if self.has_checkout else []), *self._own_paths(texts)]
+
+    def _own_paths(self, texts: list[str]) -> list[str]:
+        """A command can quote the submission, which must not choose among the grader's files that way."""
+        named = [
+            path
+            for path in _temporary_paths(texts)
+            if any(paths.is_within(path, shared) for shared in self._shared)
+            or not (os.path.lexists(path) or paths.is_within(path, paths.EVAL_LOGS))
+            or not self.guard.is_named_by_submission(path)
+        ]
+        self._shared.update(path for path in named if os.path.lexists(path))
+        return named
 
     def send_changes(self, roots: list[str]) -> None:
         if roots:
@@ -78,6 +94,7 @@ class Link:
             with guard.suspended(), self.channel.open("get", roots=roots) as stream:
                 limits = {"max_bytes": MAX_RETURNED_BYTES, "max_files": MAX_RETURNED_FILES}
                 self.mirror.receive(stream, "/", accept=accept, **limits)
+                self.guard.returned.update(arrived)
                 for path in arrived:
                     self._show_to_witness(path)
         except (Refused, OSError) as error:
@@ -99,6 +116,7 @@ def _temporary_paths(texts: list[str]) -> list[str]:
         for text in texts
         for pattern in _TEMPORARY_PATHS
         for path in pattern.findall(text)
+        if "/../" not in path
     }
     # Neither the whole of /tmp, nor a path that leads through a link to somewhere else.
     return sorted(path for path in found if path.startswith("/tmp/") and os.path.realpath(path) == path)

@@ -7,6 +7,7 @@ import stat
 import threading
 
 from coral.sandbox import files, paths
+from coral.sandbox.setup_output import copy_setup_output
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -63,14 +64,9 @@ class Mirror:
 
         def handle(stream: Stream, request: Message) -> None:
             with limits:
-                if request["seed"] and os.path.isdir(paths.SETUP_OUTPUT):
-                    import shutil
-
-                    shutil.copytree(paths.SETUP_OUTPUT, paths.WORKSPACE, symlinks=True, dirs_exist_ok=True)
-                    for path, status in files.walk(paths.WORKSPACE):
-                        if stat.S_ISREG(status.st_mode):
-                            self._crossed[path] = _signature(status)
                 self.receive(stream, paths.WORKSPACE, keep_link=keep_link)
+                for path in copy_setup_output() if request["seed"] else ():
+                    self._crossed[path] = _signature(os.lstat(path))
             stream.send()
 
         return handle

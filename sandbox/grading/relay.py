@@ -129,6 +129,7 @@ class _Relayed:
         self._witness = link.witness if watched else None
         self._unfinished_line = b""
         self._written = 0
+        link.guard.hearsay.note(b"\n")
         start_thread(self._feed, os.dup(max(stdin, 0)))
         start_thread(self._follow)
 
@@ -160,6 +161,8 @@ class _Relayed:
         self._written += len(data) if tag in self._watched else 0
         if self._written > MAX_OUTPUT:
             raise verdicts.record("output_limit", f"A process printed more than {MAX_OUTPUT >> 20} MiB.")
+        if tag in self._watched:
+            self._link.guard.hearsay.note(data)
         if self._witness and tag == STDOUT:
             # A number may be split between two chunks; the witness must see it whole.
             data = self._unfinished_line + data

@@ -11,7 +11,7 @@ import math
 import re
 from typing import Any
 
-_NUMBER = re.compile(rb"(?<![\w.])-?\d{1,30}(?:\.\d+)?(?:[eE][-+]?\d{1,3})?(?![\w])")
+_NUMBER = re.compile(rb"(?<![\w.])-?(?:\d{1,30}(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d{1,3})?(?![\w])")
 _MAX_LABELS = 10_000
 _FEW = 12
 

@@ -244,7 +244,7 @@ def test_a_huge_commit_is_refused_and_nothing_of_it_is_kept(run, make):
     before = git(run.path / "public/repo.git", "count-objects", "-v")
     assert "over the limit of 4M" in run.sh(f"{make}; coral eval -m huge", code=1).text
     assert git(run.path / "public/repo.git", "count-objects", "-v") == before
-    run.sh("git reset -q --soft HEAD~1; rm huge*")
+    run.sh("rm huge*")
     assert run.submit({"value.txt": "6"})["score"] == 6
 
 

@@ -199,3 +199,21 @@ def test_a_full_disk_stops_the_run_with_one_message_and_loses_nothing(lab, small
     assert set((run.home() / "acknowledged").read_text().split()) <= {a.commit_hash for a in run.attempts()}
     assert all(attempt.status != "pending" for attempt in run.attempts())
     assert run.coral("verify", "--json").json["ok"]
+
+
+def test_mail_outlives_a_turn_that_could_not_start(lab):
+    task, path = lab.task(), lab.folder / "run"
+    lab.refusal("start", task, "--run", path, "agents.runtime_options.command=[no-such-program]")
+    lab.refusal("resume", "--run", path, "-i", "IMPORTANT")
+    mended = "agents.runtime_options.command=sh -c 'cat > ~/heard; date > n; coral eval -m x'"
+    lab.coral("resume", "--run", path, mended, "run.stop.max_real_attempts=1")
+    heard = (path / "agents/agent-1/home/heard").read_text()
+    assert "Raise the value." in heard and "IMPORTANT" in heard
+
+
+def test_a_run_can_be_stopped_while_its_seed_is_graded(lab):
+    path = lab.folder / "run"
+    process = lab.spawn("start", lab.task("def evaluate(self):\n    time.sleep(200)"), "--run", path)
+    eventually((path / "control.sock").exists, 800)
+    lab.coral("stop", "--run", path)
+    assert process.wait(30) == 1 and "stopped while its seed" in process.console.read_text()

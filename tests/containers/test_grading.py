@@ -102,6 +102,7 @@ def test_protected_paths_are_restored(lab):
 
 SOLUTION = {
     "seed/solution.py": "def solve():\n    return 'an answer of some length'\n",
+    "seed/answers.py": "f = lambda: '6 * 7'\ng = lambda: b'cposix\\ngetpid\\n.'",
     "eval/key.txt": "key",
 }
 PATH = "os.path.join(self.codebase_path, 'solution.py')"
@@ -121,6 +122,16 @@ UNSEALED = {
         'self.run_script(\'import os, pickle; pickle.dump(os.getpid, open("p", "wb"))\'); '
         "import pickle; pickle.load(open(self.codebase_path + '/p', 'rb'))",
         "unpickles posix.getpid from /workspace/p",
+    ),
+    "eval of output": ("eval(self.run_script('print([1, 2])').stdout)", "the submission's output, as code"),
+    "eval of an answer": (
+        "eval(self.submission.call('answers.py', 'f'))",
+        "the submission's output, as code",
+    ),
+    "pickle beside an open key": (
+        "import pickle; key = open(self.read_eval_path('key.txt')); "
+        "pickle.loads(self.submission.call('answers.py', 'g'))",
+        "unpickles posix.getpid",
     ),
     "child reads the key": (
         "self.run_script(f'open({str(self.read_eval_path(\"key.txt\"))!r})')",
@@ -236,10 +247,39 @@ def test_going_on_with_a_self_reported_score_is_a_grant_and_marks_results(lab):
     assert all("99 (self-reported)" in text for text in (*shown, run.sh("coral log").text))
 
 
-def test_the_first_score_is_checked_when_the_seed_had_none(lab):
+def test_without_a_seed_score_each_new_leader_is_checked_and_going_on_is_a_grant(lab):
     run = lab.start(lab.task(f"def evaluate(self):\n    {REPORTS['printed'][1]}", {"seed/s.py": ""}))
-    attempt = run.submit({"s.py": "print(5.5)"})
-    assert (attempt["score"], attempt["self_reported"]) == (5.5, True)
+    assert run.submit({"s.py": "print('0_5')"})["self_reported"] is False
+    run.hand("echo 'print(55.5)' > s.py; coral eval -m forged")
+    run.wait(code=1)
+    assert "grading:self-reported" in run.console
+    assert [(each.score, each.self_reported) for each in run.attempts()] == [(5, False), (55.5, True)]
+    run.resume("--yes")
+    assert run.submit({"s.py": "print(1.5)"})["self_reported"] is True
+
+
+def test_a_call_has_the_graders_environment_and_its_files_come_back_whether_warm_or_cold(lab):
+    grader = """
+        def evaluate(self):
+            os.environ["LEVEL"] = "7"
+            self.submission.call("solution.py", "write")
+            return len(Path(self.codebase_path, "out.txt").read_text())
+    """
+    solution = "import os, pathlib\n"
+    solution += "write = lambda: pathlib.Path('out.txt').write_text('x' * int(os.getenv('LEVEL')))"
+    run = lab.start(lab.task(grader, {"seed/solution.py": solution, "seed/out.txt": "old"}))
+    assert run.status()["seed"]["score"] == 7
+    eventually(lambda: run.containers("submission"))
+    assert [run.submit({}, before="sleep 1")["score"] for _ in range(2)] == [7, 7]
+
+
+def test_attempts_that_do_not_count_are_limited_too(lab):
+    agent = "date +%N > nonce; coral eval -m t --tune >> ~/tunes 2>&1; echo no > value.txt; coral eval -m x"
+    run = lab.start(lab.task(agent=agent), "run.stop.max_real_attempts=1")
+    run.wait()
+    assert run.status()["stop_detail"] == "21 attempts ended in a timeout or a grader error"
+    assert sum(event["data"]["tune"] for event in run.events("attempt.submitted")) == 1
+    assert "allows 1 tune attempt, and none is left" in (run.home() / "tunes").read_text()
 
 
 def test_a_grader_that_never_works_ends_the_run(lab):

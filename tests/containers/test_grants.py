@@ -3,6 +3,8 @@
 import contextlib
 import json
 import os
+import shutil
+import time
 
 import docker
 
@@ -97,3 +99,26 @@ def test_nothing_in_a_blueprint_runs_on_the_host(lab):
     assert not marker.exists() and os.path.dirname(started["run"]) == str(task / "results/trial")
     write_files(task, {"task.yaml": (task / "task.yaml").read_text() + "sandbox: {memory: 32G}\n"})
     assert "limit:memory=32G" in lab.refusal("start", cwd=task)
+
+
+def test_a_run_that_came_with_a_task_is_not_trusted(lab):
+    env = {"TOKEN": "dummy-token"}
+    task = lab.task(agent="date +%N > value.txt; coral eval -m x", run={"stop": {"max_real_attempts": 1}})
+    made = lab.coral("start", task, "sandbox.secrets=[TOKEN]", "--json", env=env).json
+    planted = task / "results/trial/9999-01-01_000000"
+    shutil.copytree(made["run"], planted, symlinks=True)
+    time.sleep(1)
+    own = lab.coral("start", ".", "--json", cwd=task).json
+    assert lab.coral("status", "--json", cwd=task).json["id"] == own["id"]
+
+    resume = ("resume", "--run", planted)
+    (planted / "logs/link").symlink_to(lab.folder)
+    assert "logs/link is a link" in lab.refusal(*resume, env=env)
+    (planted / "logs/link").unlink()
+    assert "--grant secret:TOKEN" in lab.refusal(*resume, env=env)
+    lab.coral(*resume, "--grant", "secret:TOKEN", env=env)
+    lab.coral(*resume, env=env)
+
+    (planted / "public/repo.git/config").write_text("[core]\n\tbare = true\n")
+    export = ("export", made["best"]["commit_hash"], "-b", "best", "--run", planted)
+    assert "is not the one that coral wrote" in lab.refusal(*export)

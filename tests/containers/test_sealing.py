@@ -204,3 +204,25 @@ def test_a_repo_path_that_holds_the_private_files_gives_none_away(lab, kind):
     assert run.sh("git rev-list --all --count").text == "1\n"
     everything = "git cat-file --batch-all-objects --batch; grep -r '' . $CORAL_PUBLIC -I"
     assert run.sh(f"({everything}) | grep -c -a -e TOP-''SECRET -e Task''Grader", code=1).text == "0\n"
+
+
+@pytest.mark.parametrize("way", ["its source", "its answer"])
+def test_a_submission_cannot_name_the_graders_files(lab, way):
+    grader = """
+        def evaluate(self):
+            Path("/tmp/expected.txt").write_text("KEY")
+            Path("/tmp/given.txt").write_text("GIVEN")
+            if self.args["way"] == "its answer":
+                state = self.submission.call("s.py", "init")
+                return self.score(1, feedback=self.submission.call("s.py", "look", state, "/tmp/given.txt"))
+            copy = __import__("shutil").copy(self.codebase_path + "/s.py", tempfile.mkdtemp())
+            return self.score(1, feedback=subprocess.getoutput(f"python {copy} /tmp/given.txt"))
+    """
+    source = """
+        import os
+        init = lambda: "/tmp/expected.txt"
+        look = lambda *_: " ".join(sorted(name for name in os.listdir("/tmp") if name.endswith(".txt")))
+        print(look())
+    """
+    task = lab.task(grader, {"seed/s.py": source}, grading={"args": {"way": way}})
+    assert lab.validate(task)["feedback"] == "given.txt"

@@ -34,6 +34,8 @@ def load(tmp_path, monkeypatch):
         ("agents:\n  count: 0", "task.yaml:5: agents.count is 0, but should be greater than or equal to 1."),
         ("grader:\n  private: answers", 'task.yaml:5: grader.private is "answers", but should be a list'),
         ("grader:\n  direction: up", "should be 'maximize' or 'minimize'"),
+        ("grader:\n  direction:", "task.yaml:5: grader.direction is null, but should be"),
+        ("grader:\n  timeout:\u00a05\n  args: {}", "Replace its no-break spaces"),
         ("grader:\n  protected:\n    - ok\n    - ../x", "task.yaml:7: grader.protected[1]"),
         (
             "sandbox:\n  memory: 4",

@@ -8,7 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from coral.errors import Refused
+from coral.sandbox import files
 from coral.sandbox.channel import DATA, FRAME, MAX_STREAMS, OPEN, WINDOW, Channel, start_thread
+from coral.sandbox.grading.link import Link
 from coral.sandbox.wire import CHUNK, Disconnected, Malformed, Wire
 
 
@@ -106,3 +108,17 @@ def test_a_message_must_be_a_json_object(body):
 def test_an_oversized_packet_is_refused_before_it_is_read():
     with pytest.raises(Malformed, match="over the limit"):
         Wire(io.BytesIO(b"\0\xff\xff\xff\xff").read, None).receive()
+
+
+def test_a_submissions_container_can_return_only_what_was_shared(tmp_path):
+    shared, other = tmp_path / "shared", tmp_path / "other"
+
+    def get(stream, _request):
+        sender = files.FileSender(stream.write)
+        for folder in (shared, other):
+            sender.add(files.FILE, f"{folder}/made"[1:], 1)
+        sender.finish()
+
+    with connected(get=get) as channel:
+        Link(channel, [], sealed=True).fetch_changes([str(shared)])
+    assert (shared / "made").exists() and not other.exists()

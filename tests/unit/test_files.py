@@ -81,4 +81,5 @@ def test_disk_usage_counts_hidden_folders_and_follows_no_link(tmp_path):
         (outside / "file").write_bytes(os.urandom(4 << 20)),
     )
     (own / "link").symlink_to(outside), os.mkfifo(own / "pipe"), (own / "hidden").chmod(0)
+    (own / "file-link").symlink_to(outside / "file")
     assert 1 << 20 < disk.usage([own]) < 2 << 20

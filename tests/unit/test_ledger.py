@@ -20,6 +20,7 @@ def open_new(path, direction="maximize"):
         coral_version="1",
         blueprint="b",
         seed=SEED,
+        stamp="s",
         definition={"grader": {"direction": direction}},
     )
     Ledger.create(path, "host", [created, events.WorkspaceInitialized(agent_id="a", commit=SEED)])
@@ -27,6 +28,7 @@ def open_new(path, direction="maximize"):
 
 
 def attempt(ledger, commit, **result):
+    commit = commit.ljust(40, "0")
     ledger.append(
         events.AttemptSubmitted(commit_hash=commit, agent_id="a", title="t", parent_hash=SEED), "agent/a"
     )
@@ -58,14 +60,8 @@ def test_a_reopened_ledger_continues_its_chain(path):
         with pytest.raises(Refused, match="More than one"):
             ledger.state.find_attempt("AA")
     result = replay(path)
-    assert (result.events, result.faults) == (12, []) and result.commits == {
-        SEED,
-        "aa1",
-        "aa2",
-        "bb1",
-        "bb2",
-        "cc",
-    }
+    assert (result.events, result.faults) == (12, [])
+    assert {commit.rstrip("0") for commit in result.commits} == {"", "aa1", "aa2", "bb1", "bb2", "cc"}
 
 
 def test_a_failed_transaction_leaves_nothing_and_tells_nobody(path):
@@ -74,18 +70,23 @@ def test_a_failed_transaction_leaves_nothing_and_tells_nobody(path):
         ledger.listen(lambda event, _: heard.append(event))
         with pytest.raises(Inconsistent), ledger.transaction():
             attempt(ledger, "cc", score=9)
-            ledger.append(events.AttemptGraded(commit_hash="cc", score=10), "a second result")
+            ledger.append(events.AttemptGraded(commit_hash="cc".ljust(40, "0"), score=10), "a second result")
         assert not heard and ledger.state.attempt("cc") is None
         attempt(ledger, "dd", score=0)
     assert replay(path).faults == []
 
 
-def test_only_a_turn_that_was_not_cancelled_consumes_its_mail(path):
+def test_mail_stays_until_a_turn_consumes_it(path):
     with contextlib.closing(Ledger(path)) as ledger:
         first, second = (ledger.append(events.MessageSent.of_text("me", ["a"], text), "me") for text in "12")
-        for outcome, left in (("cancelled", [first, second]), ("failed", [second])):
+        for consumed, left in ((False, [first, second]), (True, [second])):
             turn = events.TurnRecorded(
-                turn_id="t", agent_id="a", input_event_ids=[first["id"]], outcome=outcome, seconds=0
+                turn_id="t",
+                agent_id="a",
+                input_event_ids=[first["id"]],
+                outcome="failed",
+                consumed=consumed,
+                seconds=0,
             )
             ledger.append(turn, "host")
             assert ledger.state.mailbox("a") == left
@@ -111,7 +112,7 @@ def tamper(path, statement):
         ("UPDATE events SET envelope = 'junk' WHERE seq = 4", "event 4: it cannot be replayed"),
         ("DELETE FROM events WHERE seq = 5", "event 5: it is missing"),
         ("DELETE FROM events WHERE seq = 10", "table "),
-        ("UPDATE attempts SET merit = 99 WHERE commit_hash = 'aa1'", "table attempts: the row (3, aa1)"),
+        ("UPDATE attempts SET merit = 99 WHERE seq = 3", "table attempts: the row (3, aa1"),
         ("INSERT INTO grants VALUES ('secret:KEY', 'named')", "table grants"),
     ],
 )
@@ -135,6 +136,6 @@ def test_a_ledger_from_a_later_version_or_with_an_altered_end_does_not_open(path
 
 def test_every_event_has_a_reducer_and_fields_are_withheld_by_default():
     assert all(kind in reduce.registry for kind in events.EVENT_TYPES.values())
-    shown, withheld = events.AttemptGraded(commit_hash="c").split()
+    shown, withheld = events.AttemptGraded(commit_hash=SEED).split()
     assert {"score", "feedback"} <= shown.keys() and withheld.keys() == {"hidden", "diagnostics", "seconds"}
     assert events.RunConfigured(definition={}).split()[0] == {}

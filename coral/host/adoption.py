@@ -1,0 +1,43 @@
+"""A run folder that was copied here is as untrusted as a blueprint, since a blueprint can carry one."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from coral.errors import CoralError
+from coral.host.creation import operator
+from coral.ledger import events
+from coral.ledger.writer import Ledger
+from coral.runs.folder import RunFolder
+from coral.runs.run import Run
+
+# What lies below these is only ever resolved inside a sandbox.
+_OPAQUE = re.compile(r"agents/[^/]+/[^/]+|private|grader|public/(data|notes|skills|heads/[^/]+)")
+
+
+def adopt_if_copied(folder: RunFolder) -> None:
+    """Checks such a folder, and voids its grants: whoever gave them was not this operator, here."""
+    with Run(folder.path) as run:
+        if run.state.run().stamp == folder.stamp():
+            return
+        _refuse_links(folder)
+        if faults := run.verify()["faults"]:
+            raise CoralError(f"{folder.path} was copied here, and does not verify: {faults[0]}")
+    folder.path.chmod(0o700)
+    ledger = Ledger(folder.ledger)
+    try:
+        ledger.append(events.RunAdopted(stamp=folder.restamp()), operator())
+    finally:
+        ledger.close()
+
+
+def _refuse_links(folder: RunFolder, inner: str = "") -> None:
+    for entry in list(os.scandir(folder.path / inner)):
+        name = str(Path(inner, entry.name))
+        if entry.is_dir(follow_symlinks=False):
+            if not _OPAQUE.fullmatch(name):
+                _refuse_links(folder, name)
+        elif not entry.is_file(follow_symlinks=False) and name != folder.socket.name:
+            raise CoralError(f"{entry.path} is a link or a special file, which coral never puts there.")
