@@ -21,6 +21,7 @@ from coral.ledger.writer import Ledger
 from coral.runs.folder import RunFolder
 from coral.sandbox.channel import start_thread
 from coral.settings import Settings
+from coral.spending import Caps
 from coral.store.repository import GitStore
 
 Handler = Callable[[Any, dict[str, Any]], None]
@@ -82,6 +83,13 @@ class RunContext:
             asked.pids or own.pids,
             asked.disk or own.disk,
             asked.gpus,
+        )
+
+    @property
+    def caps(self) -> Caps:
+        stop, own = self.definition.run.stop, self.settings
+        return Caps(
+            stop.max_cost_usd or own.max_cost_usd, stop.max_tokens or own.max_tokens, not stop.max_tokens
         )
 
     def fail(self, error: BaseException) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated
 
 import platformdirs
-from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
+from pydantic import Field, FiniteFloat, PositiveFloat, PositiveInt, ValidationError
 from pydantic_settings import (
     BaseSettings,
     PydanticBaseSettingsSource,
@@ -36,6 +36,10 @@ class Settings(BaseSettings):
     max_agents: PositiveInt = 16
     max_grading_workers: PositiveInt = 4
     """More of either takes a grant."""
+    max_cost_usd: Annotated[FiniteFloat, Field(gt=0)] = 20
+    max_tokens: PositiveInt = 20_000_000
+    """A run's caps, unless it sets its own; more takes a grant. This token cap is on models with no price."""
+
     max_commit_size: Size = 256 * MIB
     """The most that one submission may bring in, and may differ from the seed, uncompressed."""
     min_free_disk: Size = 256 * MIB

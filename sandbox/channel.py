@@ -220,6 +220,9 @@ def splice(client: Wire, server: Wire, end_request: Callable[[], object]) -> Non
         try:
             while data := source.read(CHUNK):
                 target.write(data)
+        except OSError:
+            pass
+        try:
             at_end()
         except OSError:
             pass

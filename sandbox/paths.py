@@ -16,10 +16,12 @@ CA_BUNDLE = "/opt/coral/ca.pem"
 ENVIRONMENT = "/opt/env"
 ENVIRONMENT_PYTHON = ENVIRONMENT + "/bin/python"
 SETUP_OUTPUT = "/opt/setup/files"
+HARNESS = "/opt/harness"
 GRADER_SOURCE = "/opt/task"
 
 AGENT_SOCKET = "\0coral"
 PROXY_PORT = 3128
+GATEWAY_PORT = 3129
 
 
 def is_within(path: str, folder: str) -> bool:

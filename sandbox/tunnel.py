@@ -13,14 +13,19 @@ if TYPE_CHECKING:
     from coral.sandbox.channel import Channel
 
 
-def forward_port(channel: Channel, port: int, op: str) -> None:
-    """Turns each connection to `port` into a request `op` to the host."""
+def forward_port(channel: Channel, port: int, op: str, *, half_close: bool) -> None:
+    """Turns each connection to `port` into a request `op` to the host.
+
+    Without `half_close`, a client that has no more to send is taken to be gone.
+    """
     listener = socket.create_server(("127.0.0.1", port), backlog=128)
 
     def carry(connection: socket.socket) -> None:
         with connection, channel.open(op) as stream:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            splice(Wire(connection.recv, connection.sendall), stream, stream.end)
+            splice(
+                Wire(connection.recv, connection.sendall), stream, stream.end if half_close else stream.close
+            )
             try:
                 connection.shutdown(socket.SHUT_RDWR)
             except OSError:
@@ -35,6 +40,6 @@ def forward_port(channel: Channel, port: int, op: str) -> None:
 
 def start_proxy(channel: Channel) -> dict[str, str]:
     """Opens the port of the host's proxy, and returns the variables that point programs at it."""
-    forward_port(channel, paths.PROXY_PORT, "proxy")
+    forward_port(channel, paths.PROXY_PORT, "proxy", half_close=True)
     address = f"http://127.0.0.1:{paths.PROXY_PORT}"
     return dict.fromkeys(("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"), address)

@@ -97,6 +97,12 @@ def serve(wire: Wire, handlers: Mapping[str, Callable[[Any, Message], None]]) ->
         pass  # Nobody is left to answer.
 
 
+def shorten(text: str, limit: int) -> str:
+    """Keeps both ends, since a cause is usually at one of them."""
+    cut = len(text) - limit
+    return f"{text[: limit // 2]}\n[{cut} characters left out]\n{text[-limit // 2 :]}" if cut > 0 else text
+
+
 def write_all(descriptor: int, data: bytes) -> None:
     view = memoryview(data)
     while view:

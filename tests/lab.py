@@ -115,6 +115,8 @@ class Lab:
             self.env.setdefault("PIP_CONFIG_FILE", str(pip_config))
         self.env |= {"HOME": str(folder / "home"), "XDG_CACHE_HOME": str(cache), "LANG": "C.UTF-8"}
         self.env |= {"ANTHROPIC_API_KEY": DUMMY_KEY, "OPENAI_API_KEY": DUMMY_KEY}
+        # So that no test can reach a real provider, even by mistake.
+        self.env |= dict.fromkeys(("ANTHROPIC_BASE_URL", "OPENAI_BASE_URL"), "http://127.0.0.1:0")
         self._numbers = itertools.count(1)
         self._processes = []
 
@@ -124,9 +126,10 @@ class Lab:
         command = ["bash", "-c", textwrap.dedent(agent)] if agent else ["python", "-S", "-c", PUPPET]
         config = {"task": {"name": "Trial", "description": "Raise the value."}, **sections}
         config["grader"] = config.pop("grading", {})
+        own = {"runtime", "assignments"} & set(config.get("agents", {}))
         config["agents"] = {
-            "runtime": "command",
-            "runtime_options": {"command": command},
+            **({} if own else {"runtime": "command", "runtime_options": {"command": command}}),
+            "restart_burst_threshold": 0,
             **config.get("agents", {}),
         }
         basics = {"task.yaml": yaml.safe_dump(config), "seed/value.txt": "1\n"}

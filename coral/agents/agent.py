@@ -5,25 +5,27 @@ from __future__ import annotations
 import threading
 import time
 import uuid
+from collections.abc import Callable
 from typing import Literal
 
 from coral.agents import prompts
-from coral.agents.harness import Harness, TurnEnd
-from coral.agents.output import OutputLog
+from coral.agents.driver import ACTOR, Driver
+from coral.agents.pacing import Pacing
 from coral.agents.quarters import Quarters
 from coral.agents.requests import AgentRequests
+from coral.agents.turn import TurnEnd
 from coral.context import RunContext
 from coral.engine.client import EngineError
 from coral.engine.sandbox import FINISHED, Sandbox
-from coral.errors import Refused
+from coral.gateway.caller import Caller
+from coral.harnesses.base import Harness, Step
 from coral.ledger import events
 from coral.ledger.chain import Envelope
-
-ACTOR = "agent/runtime"
+from coral.text import format_duration
 
 _BRIEF_TURN_SECONDS = 5
-_FIRST_REST_SECONDS = 0.25
-_LONGEST_REST_SECONDS = 60
+_FIRST_TRIES = 3
+_REJECTED = (400, 413)
 
 
 class Agent:
@@ -34,27 +36,36 @@ class Agent:
         harness: Harness,
         quarters: Quarters,
         requests: AgentRequests,
+        caller: Caller,
     ) -> None:
         self.id = agent_id
+        self.harness = harness
         self.halted: str | None = None
-        """Why it gets no more turns until the run is resumed."""
+        """Why it gets no more turns until it is restarted, or the run is resumed."""
         self.prepared = threading.Event()
         self._context = context
-        self._harness = harness
         self._quarters = quarters
         self._requests = requests
-        self._output = OutputLog(context.folder.agent_logs / f"{agent_id}.log")
+        self._caller = caller
+        self._driver = Driver(context, agent_id, harness, caller, requests)
+        self._pacing = Pacing(context.definition.agents)
         self._state = "starting"
         self._wake = threading.Event()
-        self._retired = self._cut_short = False
-        self._fruitless_turns = 0
+        self._retired = self._cut_short = self._steered = self._expects_result = self._has_worked = False
 
     @property
     def state(self) -> str:
-        return "awaiting result" if self._state == "working" and self._requests.awaiting else self._state
+        if self._state != "working":
+            return self._state
+        return self._caller.waiting or ("awaiting result" if self._requests.awaited else "working")
 
     def wake(self) -> None:
+        """It has mail. A model's turn ends for that at its next call, when no work can be lost."""
         self._wake.set()
+
+    def on_graded(self) -> None:
+        if self._expects_result:
+            self._wake.set()
 
     def retire(self) -> None:
         """It may finish its turn, but gets no other."""
@@ -63,8 +74,14 @@ class Agent:
 
     def interrupt(self) -> None:
         self._cut_short = True
-        self.retire()
-        self._context.spawn(self._harness.interrupt)
+        if turn := self._driver.turn:
+            turn.interrupt()
+
+    def steer(self) -> None:
+        """The operator has stopped or restarted it, as the ledger says."""
+        self._steered = True
+        self.interrupt()
+        self._wake.set()
 
     def kill(self) -> None:
         self._cut_short = True
@@ -72,71 +89,111 @@ class Agent:
         if sandbox := self._quarters.sandbox:
             sandbox.stop()
 
-    def run(self, may_begin: threading.Event) -> None:
-        """The sandbox starts at once; turns wait for `may_begin`."""
+    def run(self, may_begin: threading.Event, delay: float, on_halt: Callable[[Agent], None]) -> None:
+        """The sandbox starts at once; turns wait for `may_begin`, and then for `delay` seconds."""
         try:
             self._quarters.open()
             self.prepared.set()
             may_begin.wait()
-            while not self._retired and not self.halted:
+            self._wake.wait(delay)
+            while not self._retired:
                 self._step()
+                if self.halted:
+                    on_halt(self)
         finally:
             self.prepared.set()
-            self._state = "halted" if self.halted else "stopped"
+            self._state = "stopped"
             self._quarters.close()
-            self._output.close()
+            self._driver.close()
 
     def _step(self) -> None:
         self._wake.clear()
+        if self._steered:
+            self._steered = self._cut_short = False
+            self.halted, self._pacing = None, Pacing(self._context.definition.agents)
+            self._quarters.close()
+        if self.halted or self._context.state.agent(self.id).held:
+            self._quarters.close()
+            return self._wait("halted" if self.halted else "held")
         sandbox = self._quarters.open()
-        inputs = self._context.state.mailbox(self.id)
-        if self._retired:
-            return
+        inputs = self._mail()
         if not inputs:
-            self._state = "idle"
-            self._wake.wait()
-            return
-        fruitful = not sandbox.stopped and self._take_turn(sandbox, inputs)
+            return self._wait("awaiting result")
+        if self._retired:
+            return None
+        submitted, began = self._requests.submitted, time.monotonic()
+        end = TurnEnd(sandbox.stopped.detail) if sandbox.stopped else self._take_turn(sandbox, inputs)
         if sandbox.stopped:
             self._replace(sandbox)
-        # A program that keeps ending at once would otherwise spin. A message from outside cuts this short.
-        self._fruitless_turns = 0 if fruitful else self._fruitless_turns + 1
-        if self._fruitless_turns and not self.halted and not self._retired:
-            self._state = "resting"
-            self._wake.wait(
-                min(_FIRST_REST_SECONDS * 2 ** min(self._fruitless_turns - 1, 16), _LONGEST_REST_SECONDS)
-            )
+        if not (self.halted or self._cut_short or self._context.ending.haste):
+            steady = time.monotonic() - began >= _BRIEF_TURN_SECONDS or self._has_yielded()
+            self._rest(end, fruitful=self._requests.submitted > submitted or (steady and not end.failure))
+        return None
 
-    def _take_turn(self, sandbox: Sandbox, inputs: list[Envelope]) -> bool:
-        """Returns whether the turn did some work."""
+    def _has_yielded(self) -> bool:
+        return bool(self._driver.turn and self._driver.turn.interrupted)
+
+    def _wait(self, state: str, seconds: float | None = None) -> None:
+        self._state = state
+        if not self._retired:
+            self._wake.wait(seconds)
+
+    def _rest(self, end: TurnEnd, *, fruitful: bool) -> None:
+        """A message from outside cuts a rest short."""
+        seconds = self._pacing.rest(fruitful)
+        if self.harness.has_sessions and not self._has_worked and self._pacing.fruitless >= _FIRST_TRIES:
+            self.halted = end.failure or "its model never answered"
+        elif end.failure and not fruitful and (pause := self._pacing.pause_after_crash()):
+            # The fault may lie in the session's history, which every call sends again.
+            self._driver.forget_session = self._caller.last_status in _REJECTED
+            self._context.ledger.append(events.AgentPaused(agent_id=self.id, seconds=pause), ACTOR)
+            self._wait("paused", pause)
+        elif seconds:
+            self._wait("resting", seconds)
+
+    def _mail(self) -> list[Envelope]:
+        """An empty mailbox gets a prompt to carry on, once a model's attempts have their results."""
+        state = self._context.state
+        with self._context.ledger.transaction():
+            inputs = state.mailbox(self.id)
+            waits = not inputs and self.harness.has_sessions
+            self._expects_result = waits and any(attempt.agent_id == self.id for attempt in state.pending())
+            if inputs or self._expects_result:
+                return inputs
+            return [self._tell(prompts.carry_on(state.attempt(state.agent(self.id).head)))]
+
+    def _take_turn(self, sandbox: Sandbox, inputs: list[Envelope]) -> TurnEnd:
+        context, turn_id, began = self._context, str(uuid.uuid4()), time.monotonic()
         self._state = "working"
-        started, submitted = time.monotonic(), self._requests.submitted
-        self._context.log.info("turn started", agent=self.id, inputs=len(inputs))
-        try:
-            end = self._harness.run_turn(sandbox, _prompt(inputs), self._output.write)
-        except (ConnectionError, Refused) as error:
-            end = TurnEnd(f"its sandbox was stopped: {sandbox.explain(error).detail}")
-        seconds = time.monotonic() - started
-        # A program that exits cleanly when told to stop may not have acted on its messages either.
-        cut_short = self._cut_short or (sandbox.stopped and sandbox.stopped.reason == "engine")
+        context.log.info("turn started", agent=self.id, inputs=len(inputs))
+        end = self._driver.run(sandbox, turn_id, _prompt(inputs), self._wake.is_set, lambda: self._cut_short)
+        seconds = time.monotonic() - began
+        heard = bool(self._driver.turn and self._driver.turn.heard)
+        self._has_worked |= heard
+        lost_engine = sandbox.stopped and sandbox.stopped.reason == "engine"
+        cancelled = self._cut_short or lost_engine or (end.failure and context.ending.haste)
         outcome: Literal["cancelled", "failed", "completed"]
-        outcome = "cancelled" if cut_short else "failed" if end.failure else "completed"
+        outcome = "cancelled" if cancelled else "failed" if end.failure else "completed"
         causes = [message["id"] for message in inputs]
         turn = events.TurnRecorded(
-            turn_id=str(uuid.uuid4()),
+            turn_id=turn_id,
             agent_id=self.id,
             input_event_ids=causes,
             outcome=outcome,
             failure=end.failure if outcome == "failed" else None,
-            consumed=outcome != "cancelled" and not end.hopeless,
+            # A session keeps what it was told. A plain program that is stopped may not have acted on it.
+            consumed=outcome == "completed" or (heard and (self.harness.has_sessions or not cancelled)),
             seconds=round(seconds, 3),
         )
-        with self._context.ledger.transaction():
-            recorded = self._context.ledger.append(turn, ACTOR, causes)
-            if not self._context.state.mailbox(self.id):
-                self._tell(prompts.CARRY_ON, recorded)
+        with context.ledger.transaction():
+            context.ledger.append(turn, ACTOR, causes)
+            if not (cancelled or sandbox.stopped or self._retired):
+                self._mail()  # In this transaction, the next prompt costs no sync of its own.
+        spent = context.state.spending(f"turn/{turn_id}")
+        summary = [f"{outcome} after {format_duration(seconds)}", turn.failure, spent.calls and str(spent)]
+        self._driver.log(Step("end", "; ".join(map(str, filter(None, summary))), failed=outcome == "failed"))
         self.halted = end.failure if end.hopeless else None
-        return self._requests.submitted > submitted or (not end.failure and seconds >= _BRIEF_TURN_SECONDS)
+        return end
 
     def _replace(self, sandbox: Sandbox) -> None:
         stop = sandbox.stopped
@@ -144,19 +201,20 @@ class Agent:
         if stop.reason == "engine":
             raise EngineError(stop.detail)
         if stop is not FINISHED:
-            self._context.log.warning(
-                "sandbox stopped", agent=self.id, output=sandbox.output.decode(errors="replace")
-            )
+            output = sandbox.output.decode(errors="replace")
+            self._context.log.warning("sandbox stopped", agent=self.id, output=output)
             with self._context.ledger.transaction():
                 event = events.SandboxStopped(agent_id=self.id, reason=stop.reason, detail=stop.detail)
-                self._tell(prompts.sandbox_stopped(stop.detail), self._context.ledger.append(event, ACTOR))
+                self._tell(
+                    prompts.sandbox_stopped(stop.detail), self._context.ledger.append(event, ACTOR)["id"]
+                )
         if stop.reason == "disk" and self._quarters.began_over_disk_limit:
             self.halted = "it went on writing while over its disk limit (sandbox.disk)"
         self._quarters.close()
 
-    def _tell(self, text: str, cause: Envelope) -> None:
+    def _tell(self, text: str, *causes: str) -> Envelope:
         message = events.MessageSent.of_text(prompts.SENDER, [self.id], text)
-        self._context.ledger.append(message, prompts.SENDER, [cause["id"]])
+        return self._context.ledger.append(message, prompts.SENDER, causes)
 
 
 def _prompt(inputs: list[Envelope]) -> str:

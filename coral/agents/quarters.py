@@ -7,17 +7,16 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from coral.blueprint.definition import Definition
+from coral.blueprint.team import login_of, secrets_of
 from coral.context import Handler, RunContext
 from coral.engine import disk
 from coral.engine.sandbox import Sandbox, Stop
 from coral.engine.spec import Image, Mount, Spec, sandbox_user
 from coral.errors import CoralError, Refused
-from coral.ledger import events
-from coral.network.policy import Policy, granted_routes
+from coral.harnesses.base import GATEWAY_VARIABLES, Harness
 from coral.sandbox import paths
 from coral.text import format_size, one_line
-
-MAX_REFUSALS_RECORDED = 100
 
 _PREPARE_SECONDS = 600
 _ROOM_TO_CLEAN_UP = 16 * 1024**2
@@ -30,11 +29,13 @@ def make_writable_folder(folder: Path) -> None:
         os.chown(folder, *sandbox_user())
 
 
-def granted_secrets(names: list[str]) -> dict[str, str]:
+def granted_secrets(definition: Definition, harness: Harness) -> dict[str, str]:
+    names, login = secrets_of(definition, harness), login_of(harness)
     for name in names:
         if name not in os.environ:
-            raise CoralError(f"sandbox.secrets names {name}, which is not set. Export it, and try again.")
-    return {name: os.environ[name] for name in names}
+            raise CoralError(f"Agents are to be given {name}, which is not set. Export it, and try again.")
+    found = {name: os.environ[name] for name in names}
+    return {**found, login.secret: login.prepare(found[login.secret])} if login else found
 
 
 class Quarters:
@@ -44,6 +45,7 @@ class Quarters:
         image: Image,
         watch: disk.DiskWatch,
         agent_id: str,
+        harness: Harness,
         handlers: Mapping[str, Handler],
     ) -> None:
         self.sandbox: Sandbox | None = None
@@ -52,15 +54,10 @@ class Quarters:
         self._image = image
         self._watch = watch
         self._agent_id = agent_id
-        self._handlers = dict(handlers)
+        self._harness = harness
+        self._handlers = handlers
         self._folder = context.folder.agents / agent_id
         self._open = contextlib.ExitStack()
-        self._refused = {target for agent, target, _ in context.state.refusals() if agent == agent_id}
-        if hosts := context.definition.sandbox.allow_hosts:
-            from coral.network.proxy import Proxy
-
-            policy = Policy(granted_routes(hosts, context.state.grants()))
-            self._handlers["proxy"] = context.guarded(Proxy(policy, self._record_refusal))
 
     def open(self) -> Sandbox:
         """Starts a sandbox if there is none. One that could not be prepared comes back stopped."""
@@ -128,18 +125,16 @@ class Quarters:
         return sandbox
 
     def _prepare(self, sandbox: Sandbox) -> None:
-        context = self._context
+        context, gateway = self._context, "gateway" in self._handlers
         sandbox.channel.ask(
             "prepare",
-            head=next(agent.head for agent in context.state.agents() if agent.id == self._agent_id),
+            head=context.state.agent(self._agent_id).head,
             branch=f"coral/{self._agent_id}",
             # Sent over the channel, so that they are in no container's recorded configuration.
-            env=granted_secrets(context.definition.sandbox.secrets),
+            env={
+                **(GATEWAY_VARIABLES if gateway else {}),
+                **granted_secrets(context.definition, self._harness),
+            },
+            gateway=gateway,
             proxy="proxy" in self._handlers,
         )
-
-    def _record_refusal(self, target: str, reason: str) -> None:
-        if target not in self._refused and len(self._refused) < MAX_REFUSALS_RECORDED:
-            self._refused.add(target)
-            event = events.ConnectionRefused(agent_id=self._agent_id, target=target, reason=reason)
-            self._context.ledger.append(event, "network/runtime")

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import tempfile
 import threading
+import time
+from datetime import datetime
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -22,6 +24,7 @@ from coral.types import Attempt
 MAX_TITLE = 4000
 MAX_LISTED = 1000
 STILL_PENDING = 2
+_PENDING_SECONDS = 1800
 
 
 class _Request(BaseModel):
@@ -62,8 +65,9 @@ class _Log(_Request):
 class AgentRequests:
     def __init__(self, context: RunContext, queue: GradingQueue, agent_id: str) -> None:
         self.submitted = 0
-        self.awaiting = 0
-        """How many of its requests are waiting for a result."""
+        self.awaited: list[str] = []
+        """The commits whose results its requests are waiting for."""
+        self.last_active = 0.0
         self._context = context
         self._queue = queue
         self._agent_id = agent_id
@@ -80,6 +84,16 @@ class AgentRequests:
             "resolve": self._resolve,
         }
         return {op: self._context.guarded(handler) for op, handler in own.items()}
+
+    def is_awaiting_grade(self) -> bool:
+        definition = self._context.definition
+        limit = definition.agents.grader_pending_max_age
+        limit = max(_PENDING_SECONDS, definition.grader.wait_seconds) if limit is None else limit
+        return any(
+            (attempt.agent_id == self._agent_id or attempt.commit_hash in self.awaited)
+            and time.time() - datetime.fromisoformat(attempt.timestamp).timestamp() < limit
+            for attempt in self._context.state.pending()
+        )
 
     def _submit(self, stream: Stream, request: dict[str, Any]) -> None:
         """The client says what it wants, then which commit, then sends the pack. Each step can be refused."""
@@ -111,7 +125,7 @@ class AgentRequests:
                 self._queue.check_room(self._agent_id, tune=wanted.tune)
                 self._require_new(commit)
                 context.ledger.append(event, f"agent/{self._agent_id}")
-            self.submitted += 1
+            self.submitted, self.last_active = self.submitted + 1, time.monotonic()
         stream.send()
 
     def _require_new(self, commit: str) -> None:
@@ -139,15 +153,15 @@ class AgentRequests:
     def _wait(self, stream: Stream, request: dict[str, Any]) -> None:
         wanted, state = _Wait.model_validate(request), self._context.state
         commit = state.find_attempt(wanted.hash).commit_hash
-        limit = self._context.definition.grader.timeout
-        default = max(2 * limit + 60, 300) if limit else 3600
+        default = self._context.definition.grader.wait_seconds
         done = threading.Event()
         stream.on_close(done.set)
-        self.awaiting += 1
+        self.awaited.append(commit)
         try:
             self._queue.wait_for(commit, default if wanted.timeout is None else wanted.timeout, done)
         finally:
-            self.awaiting -= 1
+            self.last_active = time.monotonic()
+            self.awaited.remove(commit)
         attempt = state.find_attempt(commit)
         _reply(
             stream,

@@ -3,41 +3,66 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Mapping
 
 from coral.agents import prompts
 from coral.agents.agent import Agent
-from coral.agents.harness import CommandHarness
 from coral.agents.quarters import Quarters, make_writable_folder
+from coral.agents.refusals import Refusals
 from coral.agents.requests import AgentRequests
+from coral.blueprint.team import harnesses_of, hosts_of
 from coral.context import RunContext
 from coral.engine import disk
 from coral.engine.spec import Image
 from coral.errors import CoralError, Refused
+from coral.gateway.caller import Caller
+from coral.gateway.server import Gateway
 from coral.grading.queue import GradingQueue
 from coral.ledger import events
 from coral.ledger.chain import Envelope
+from coral.network.policy import Policy, granted_routes
 from coral.text import one_line
 
 
 class Team:
-    def __init__(self, context: RunContext, image: Image, queue: GradingQueue, watch: disk.DiskWatch) -> None:
+    def __init__(
+        self,
+        context: RunContext,
+        images: Mapping[str, Image],
+        queue: GradingQueue,
+        gateway: Gateway,
+        watch: disk.DiskWatch,
+    ) -> None:
+        """`images` are by runtime."""
         self._context = context
         self._may_begin = threading.Event()
         self._threads: list[threading.Thread] = []
         self.agents: dict[str, Agent] = {}
         for folder in context.folder.shared:
             make_writable_folder(folder)
-        for agent_id in context.definition.agents.ids:
-            requests = AgentRequests(context, queue, agent_id)
-            quarters = Quarters(context, image, watch, agent_id, requests.handlers())
-            harness = CommandHarness(context.definition.agents.runtime_options.command)
-            self.agents[agent_id] = Agent(context, agent_id, harness, quarters, requests)
+        for agent_id, harness in harnesses_of(context.definition).items():
+            requests, refusals = AgentRequests(context, queue, agent_id), Refusals(context, agent_id)
+            caller = Caller(f"agent/{agent_id}", harness.models, harness.setup.research, refusals.record)
+            handlers = requests.handlers()
+            if not harness.setup.own_login:
+                handlers["gateway"] = gateway.handler(caller)
+            if hosts := hosts_of(context.definition, harness):
+                from coral.network.proxy import Proxy
+
+                policy = Policy(granted_routes(hosts, context.state.grants()))
+                handlers["proxy"] = context.guarded(Proxy(policy, refusals.record))
+            quarters = Quarters(context, images[harness.name], watch, agent_id, harness, handlers)
+            self.agents[agent_id] = Agent(context, agent_id, harness, quarters, requests, caller)
         self._enrol()
         context.ledger.listen(self._on_event)
 
     def prepare(self) -> None:
         """Starts every sandbox, in the background. No turn runs before `begin`."""
-        self._threads = [self._context.spawn(self._run, agent) for agent in self.agents.values()]
+        gap = self._context.definition.agents.stagger_seconds
+        self._threads = [
+            self._context.spawn(agent.run, self._may_begin, index * gap, self._on_halt)
+            for index, agent in enumerate(self.agents.values())
+        ]
 
     def require(self, agent_id: str) -> Agent:
         if agent_id not in self.agents:
@@ -74,23 +99,23 @@ class Team:
             next((thread for thread in self._threads if thread.is_alive()), self._threads[0]).join(0.1)
         disk.make_removable([self._context.folder.agents, *self._context.folder.shared])
 
-    def _run(self, agent: Agent) -> None:
-        agent.run(self._may_begin)
+    def _on_halt(self, agent: Agent) -> None:
         if all(each.halted for each in self.agents.values()):
-            raise CoralError(f"No agent can go on. {agent.id}: {agent.halted}.")
+            raise CoralError(f"No agent can go on. {agent.id}: {str(agent.halted).removesuffix('.')}.")
 
     def _enrol(self) -> None:
         context, ledger = self._context, self._context.ledger
         with ledger.transaction():
             known = {agent.id for agent in context.state.agents()}
-            if new := [agent_id for agent_id in self.agents if agent_id not in known]:
-                for agent_id in new:
-                    ledger.append(
-                        events.WorkspaceInitialized(agent_id=agent_id, commit=context.seed),
-                        "workspace/runtime",
-                    )
-                kick_off = events.MessageSent.of_text(prompts.SENDER, new, prompts.brief(context.definition))
-                ledger.append(kick_off, prompts.SENDER)
+            by_kick_off: dict[str, list[str]] = {}
+            for agent in self.agents.values():
+                if agent.id not in known:
+                    event = events.WorkspaceInitialized(agent_id=agent.id, commit=context.seed)
+                    ledger.append(event, "workspace/runtime")
+                    text = prompts.BEGIN if agent.harness.has_sessions else prompts.brief(context.definition)
+                    by_kick_off.setdefault(text, []).append(agent.id)
+            for text, agent_ids in by_kick_off.items():
+                ledger.append(events.MessageSent.of_text(prompts.SENDER, agent_ids, text), prompts.SENDER)
 
     def _on_event(self, event: events.Event, _envelope: Envelope) -> None:
         # What coral tells an agent after its turn is read by that agent's own loop, at its own pace.
@@ -98,3 +123,9 @@ class Team:
             for recipient in event.to:
                 if agent := self.agents.get(recipient.removeprefix("agent/")):
                     agent.wake()
+        elif isinstance(event, events.AgentSteered):
+            self.agents[event.agent_id].steer()
+        elif isinstance(event, events.AttemptGraded) and (
+            agent := self.agents.get(self._context.state.find_attempt(event.commit_hash).agent_id)
+        ):
+            agent.on_graded()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 import shlex
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -19,6 +19,9 @@ from pydantic import (
 )
 
 from coral.fields import Size
+from coral.harnesses import HARNESSES, canonical_name
+
+MAX_AGENTS = 1000
 
 
 def _lower(value: object) -> object:
@@ -47,8 +50,26 @@ def _inside_seed(path: str) -> str:
     return normal
 
 
+def _as_words(value: object) -> object:
+    return shlex.split(value) if isinstance(value, str) else value
+
+
+def _search_mode(value: object) -> object:
+    return ("live" if value else "disabled") if isinstance(value, bool) else _lower(value)
+
+
+def _runtime(value: str) -> str:
+    """The last two kinds load, so that `start` can say what replaces them."""
+    name = "dsh" if value.lower() in ("dsh", "deepseek", "deepseek-harness") else canonical_name(value)
+    if name not in ("", *HARNESSES, "dsh") and not re.fullmatch(r"[\w.]+:\w+", name):
+        raise ValueError(f"should be one of {', '.join(HARNESSES)}")
+    return name
+
+
 _Number = BeforeValidator(_not_boolean)
 Count = Annotated[int, Field(ge=1, le=10**9), _Number]
+Whole = Annotated[int, Field(ge=0, le=10**9), _Number]
+Word = Annotated[str, BeforeValidator(_lower), _matching(r"(\w[\w-]{0,39})?", "one word, such as high")]
 Seconds = Annotated[FiniteFloat, Field(ge=0, le=10**9), _Number]
 Text = Annotated[str, _matching(r"(?s).*\S.*", "some text")]
 Host = Annotated[
@@ -87,29 +108,65 @@ class Parallel(Section):
 class GraderSection(Section):
     entrypoint: Annotated[str, _matching(r"([\w.]+:\w+)?", "module:Class")] = ""
     setup: list[Text] = []
-    timeout: Annotated[int, Field(ge=0, le=10**9), _Number] = 300
+    timeout: Whole = 300
     args: dict[str, JsonValue] = {}
     private: list[Text] = []
     protected: list[Annotated[str, AfterValidator(_inside_seed)]] = []
     direction: Annotated[Literal["maximize", "minimize"], BeforeValidator(_lower)] = "maximize"
     trust_submission: bool = False
-    max_pending_per_agent: Annotated[int, Field(ge=0), _Number] = 1
-    max_tune_attempts: Annotated[int, Field(ge=0), _Number] | None = None
+    max_pending_per_agent: Whole = 1
+    max_tune_attempts: Whole | None = None
     parallel: Parallel = Field(default_factory=Parallel)
+
+    @property
+    def wait_seconds(self) -> int:
+        """How long `coral eval` waits for a result."""
+        return max(2 * self.timeout + 60, 300) if self.timeout else 3600
 
 
 class RuntimeOptions(Section):
-    command: Annotated[list[str], BeforeValidator(lambda v: shlex.split(v) if isinstance(v, str) else v)] = []
+    command: Annotated[list[str], BeforeValidator(_as_words)] = []
+    add_dirs: list[Text] = []
+    model_reasoning_effort: Word = ""
+    fast_mode: bool = False
+    personality: Word = ""
+    web_search: Annotated[Literal["", "disabled", "cached", "live"], BeforeValidator(_search_mode)] = ""
+    mode: Word = ""
+    stream_partial_output: bool = False
+
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in self if value}
 
 
-class AgentsSection(Section):
-    count: Annotated[Count, Field(le=1000)] = 1
-    runtime: Annotated[Literal["command"], BeforeValidator(_lower)] = "command"
+class Assignment(Section):
+    count: Annotated[Count, Field(le=MAX_AGENTS)] = 1
+    runtime: Annotated[str, AfterValidator(_runtime)] = ""
+    model: Annotated[str, _matching(r"(\w[\w.:/@+\[\]-]{0,199})?", "a model's name, such as sonnet")] = ""
+    effort: Word = ""
     runtime_options: RuntimeOptions = Field(default_factory=RuntimeOptions)
 
+
+class AgentsSection(Assignment):
+    assignments: list[Assignment] = []
+    research: bool = False
+    max_turns: Whole = 0
+    timeout: Whole = 1200
+    stagger_seconds: Seconds = 0
+    restart_burst_threshold: Whole = 3
+    restart_burst_window: Seconds = 30
+    restart_pause_seconds: Seconds = 300
+    grader_pending_max_age: Seconds | None = None
+    min_clean_runtime_seconds: Seconds = 60
+
     @property
-    def ids(self) -> list[str]:
-        return [f"agent-{number}" for number in range(1, self.count + 1)]
+    def total(self) -> int:
+        return sum(group.count for group in self.assignments) or self.count
+
+    @model_validator(mode="after")
+    def _within_limit(self) -> Self:
+        if self.total > MAX_AGENTS:
+            raise ValueError(f"should have at most {MAX_AGENTS} agents")
+        return self
 
 
 class WorkspaceSection(Section):
@@ -147,6 +204,8 @@ class StopSection(Section):
     score_threshold: Annotated[FiniteFloat, _Number] | None = None
     max_real_attempts: Count | None = None
     max_seconds: Annotated[Seconds, Field(gt=0)] | None = None
+    max_cost_usd: Annotated[FiniteFloat, Field(gt=0), _Number] | None = None
+    max_tokens: Annotated[int, Field(ge=1, le=10**15), _Number] | None = None
 
 
 class RunSection(Section):

@@ -13,7 +13,9 @@ from typing import Any, Literal
 from coral.blueprint.definition import Definition
 from coral.blueprint.loader import Origins
 from coral.blueprint.places import Places
+from coral.blueprint.team import assignments, harness_for, login_of
 from coral.errors import CoralError
+from coral.harnesses import HARNESSES
 from coral.settings import Settings
 from coral.store.seeds import Repository
 from coral.text import format_size
@@ -53,7 +55,12 @@ INERT = frozenset(
         *("task.name", "task.description", "task.tips"),
         *("grader.entrypoint", "grader.setup", "grader.timeout", "grader.args", "grader.protected"),
         *("grader.direction", "grader.max_pending_per_agent", "grader.max_tune_attempts"),
-        *("agents.runtime", "agents.runtime_options.command"),
+        *("agents.model", "agents.effort", "agents.max_turns", "agents.timeout", "agents.stagger_seconds"),
+        *("agents.restart_burst_threshold", "agents.restart_burst_window", "agents.restart_pause_seconds"),
+        *("agents.grader_pending_max_age", "agents.min_clean_runtime_seconds"),
+        *(f"agents.runtime_options.{name}" for name in ("command", "add_dirs", "fast_mode", "personality")),
+        *(f"agents.runtime_options.{name}" for name in ("model_reasoning_effort", "web_search", "mode")),
+        "agents.runtime_options.stream_partial_output",
         *("workspace.setup", "sandbox.packages.apt", "sandbox.packages.pip"),
         *("run.stop.score_threshold", "run.stop.max_real_attempts", "run.stop.max_seconds"),
     }
@@ -85,7 +92,12 @@ GRANTABLE: dict[str, _Rule] = {
         [Request("grading", "unsealed", "run submitted code beside the private files")] if trusted else []
     ),
     "grader.parallel.max_workers": _above("max_grading_workers", "grade {} attempts at once"),
-    "agents.count": _above("max_agents", "run {} agents"),
+    "agents.research": lambda wanted, _: (
+        [Request("research", "web", "let the model's provider search the web, fetch pages and run code")]
+        * wanted
+    ),
+    "run.stop.max_cost_usd": _above("max_cost_usd", "spend up to ${} on models"),
+    "run.stop.max_tokens": _above("max_tokens", "use up to {} tokens", str),
     "sandbox.image": _each("image", "use an image of its own choosing"),
     "sandbox.cpus": _above("cpus", "give each sandbox {} CPUs"),
     "sandbox.memory": _above("memory", "give each sandbox {} of memory", format_size),
@@ -97,6 +109,28 @@ GRANTABLE: dict[str, _Rule] = {
     "sandbox.allow_hosts": _each("host", "let agents and set-up commands connect to this host"),
     "sandbox.secrets": _each("secret", "give agents this variable from your environment"),
 }
+
+
+TEAM_KEYS = ("agents.count", "agents.runtime", "agents.assignments")
+"""Grantable too, but what they ask for depends on each other."""
+
+
+def _of_team(definition: Definition, settings: Settings) -> Iterator[tuple[str, Iterable[Request]]]:
+    agents = definition.agents
+    size_key = "agents.assignments" if agents.assignments else "agents.count"
+    yield size_key, _above("max_agents", "run {} agents")(agents.total, settings)
+    for index, (group, _) in enumerate(assignments(agents)):
+        if group.runtime in HARNESSES and (login := login_of(harness_for(definition, group))):
+            listed = agents.assignments and agents.assignments[index].runtime
+            key = (
+                "sandbox.secrets" if login.optional else "agents.assignments" if listed else "agents.runtime"
+            )
+            yield (
+                key,
+                [Request("host", host, f"let {group.runtime} talk to its maker") for host in login.hosts],
+            )
+            if not login.optional:
+                yield key, [Request("secret", login.secret, f"give {group.runtime} agents this key of yours")]
 
 
 def _reads(places: Places, paths: Iterable[Path | None], purpose: str) -> Iterator[Request]:
@@ -133,10 +167,10 @@ def requests_of(
     by_key |= {key: rule(places) for key, rule in HOST_PATHS.items() if places}
     found = [
         replace(request, overridden=origins.override_of(tuple(key.split("."))) is not None)
-        for key, requests in by_key.items()
+        for key, requests in (*by_key.items(), *_of_team(definition, settings))
         for request in requests
     ]
-    return [*found, *(_indirect_reads(places) if places else ())]
+    return [*dict.fromkeys(found), *(_indirect_reads(places) if places else ())]
 
 
 def _indirect_reads(places: Places) -> Iterator[Request]:

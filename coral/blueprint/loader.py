@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any
 from pydantic import ValidationError
 
 from coral.blueprint import yaml_text
-from coral.blueprint.definition import Definition, all_keys
+from coral.blueprint.definition import Assignment, Definition, all_keys
 from coral.blueprint.yaml_text import Key
 from coral.errors import CoralError
+from coral.harnesses import canonical_name
 from coral.text import one_line
 
 if TYPE_CHECKING:
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 OPERATOR_ONLY = {
     "sandbox.runtime": "CORAL_RUNTIME",
     "sandbox.engine": "DOCKER_HOST",
+    "agents.base_url": "ANTHROPIC_BASE_URL or OPENAI_BASE_URL",
+    "agents.api_key": "ANTHROPIC_API_KEY or OPENAI_API_KEY",
 }
 
 _REFERENCE = re.compile(rf"\$\{{((?:{'|'.join(Definition.model_fields)})(?:\.[\w-]+)+)\}}")
@@ -103,6 +106,7 @@ def override_definition(stored: dict[str, Any], overrides: Sequence[str]) -> tup
 
 
 def _apply_overrides(data: dict[str, Any], overrides: Sequence[str], origins: Origins) -> None:
+    _drop_options_of_replaced_runtime(data, overrides)
     for word in overrides:
         name, equals, text = word.partition("=")
         if not equals or not re.fullmatch(r"[\w-]+(\.[\w-]+)*", name):
@@ -120,6 +124,16 @@ def _apply_overrides(data: dict[str, Any], overrides: Sequence[str], origins: Or
                     )
             section[str(key[-1])] = leaf
             origins.overrides[key] = word
+
+
+def _drop_options_of_replaced_runtime(data: dict[str, Any], overrides: Sequence[str]) -> None:
+    """Above all its `command`, which would be run in place of the new runtime's program."""
+    chosen = [word.partition("=")[2] for word in overrides if word.startswith("agents.runtime=")]
+    agents = data.get("agents")
+    if chosen and isinstance(agents, dict) and isinstance(options := agents.get("runtime_options"), dict):
+        before = agents.get("runtime") or ("command" if options.get("command") else "")
+        if before and canonical_name(str(before)) != canonical_name(chosen[-1].strip("\"'")):
+            options.clear()
 
 
 def _leaves(key: Key, value: object) -> Iterator[tuple[Key, object]]:
@@ -186,8 +200,11 @@ def _explain(problem: ErrorDetails) -> str:
     return f"{name} is {one_line(json.dumps(problem['input'], ensure_ascii=False), 40)}, but {expected}."
 
 
-def _suggest(name: str) -> str:
+def _suggest(name: str, only: set[str] | None = None) -> str:
+    if group := re.match(r"agents\.assignments\[\d+\]", name):
+        return _suggest("agents" + name[group.end() :], set(Assignment.model_fields)).replace("agents.", "")
     known = sorted({key.rsplit(".", cut)[0] for key in all_keys() for cut in range(3)})
+    known = [key for key in known if not only or only & set(key.split("."))]
     section, _, last = name.rpartition(".")
     siblings = [key.rpartition(".")[2] for key in known if key.rpartition(".")[0] == section]
     close = [

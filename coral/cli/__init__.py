@@ -19,11 +19,12 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 
 _PANELS = {
     "Make and run": (running.demo, running.init, running.validate, running.start, running.resume),
-    "Steer": (running.send, running.stop),
+    "Steer": (running.send, running.restart, running.stop),
     "Read": (
         reading.status,
         reading.log,
         reading.show,
+        reading.logs,
         reading.events,
         reading.runs,
         reading.verify,

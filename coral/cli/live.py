@@ -67,8 +67,9 @@ def _render(host: Host, height: int) -> Text:
     text = Text(no_wrap=True, overflow="ellipsis")
     text.append(f"\n{one_line(status['task'])}", "bold")
     text.append(
-        f"   {format_duration(status['seconds'])}   {count(status['attempts'], 'attempt')}   seed {seed}\n"
+        f"   {format_duration(status['seconds'])}   {count(status['attempts'], 'attempt')}   seed {seed}"
     )
+    text.append(f"   {report.spending_text(status)}\n")
     for title, lines in sections.items():
         text.append(f"\n{title}\n", "bold cyan")
         for number, line in enumerate(lines):

@@ -23,6 +23,12 @@ Grant = Annotated[
     list[str] | None,
     Option("--grant", metavar="REQUEST", help="Grant one request, such as path:/data or secret:NAME."),
 ]
+Follow = Annotated[bool, Option("--follow", "-f", help="Go on until the run stops.")]
+Model = Annotated[str | None, Option("--model", "-m", help="The agents' model: agents.model.")]
+Runtime = Annotated[
+    str | None,
+    Option("--runtime", help="The agents' harness, such as claude or codex, with its default model."),
+]
 Detach = Annotated[
     bool, Option("--detach", "-d", help="Return once the run is going, and leave it in the background.")
 ]

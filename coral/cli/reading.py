@@ -1,13 +1,15 @@
 """Commands that read a run. They work on live and stopped runs alike."""
 
 import shlex
+from json import dumps
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
-from coral.cli.options import Hash, Json, RunOption, TaskOption
+from coral.cli.options import Follow, Hash, Json, RunOption, TaskOption
 from coral.runs import report
 from coral.runs.run import Run, statuses
+from coral.runs.trajectory import render
 from coral.text import count as count_of
 from coral.text import inert
 
@@ -58,12 +60,28 @@ def show(
     print(report.as_json({**vars(attempt), **details}) if json else report.attempt_text(attempt, details))
 
 
+def logs(
+    agent: Annotated[str, Argument(help="An agent's id, such as agent-1.")],
+    follow: Follow = False,
+    turn: Annotated[str, Option(help="Only the turn whose id starts with this.")] = "",
+    full: Annotated[bool, Option("--full", help="Leave nothing out of long prompts and results.")] = False,
+    run: RunOption = None,
+    task: TaskOption = None,
+    json: Annotated[bool, Option("--json", help="Print one JSON object a step.")] = False,
+) -> None:
+    """Show what an agent was told, said and ran."""
+    with Run.find(run, task) as found:
+        entries = found.trajectory(agent, turn, follow=follow)
+        for text in (dumps(entry) + "\n" for entry in entries) if json else render(entries, full=full):
+            print(text, end="", flush=follow)
+
+
 def events(
     after: Annotated[int, Option(min=0, max=2**62, help="Only those after this sequence number.")] = 0,
     event_type: Annotated[
         str | None, Option("--type", help="Only this type, such as attempt.graded.")
     ] = None,
-    follow: Annotated[bool, Option("--follow", "-f", help="Go on until the run stops.")] = False,
+    follow: Follow = False,
     run: RunOption = None,
     task: TaskOption = None,
     json: Annotated[bool, Option("--json", help="The output is always JSON.")] = True,

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from coral.cli.options import Detach, Grant, Json, Overrides, RunOption, TaskOption, Yes
+from coral.cli.options import Detach, Grant, Json, Model, Overrides, RunOption, Runtime, TaskOption, Yes
 from coral.errors import CoralError
 from coral.runs import report
 from coral.runs.finding import all_runs, find_run
@@ -58,6 +58,7 @@ def init(
     write_template(path, name)
     folder = shlex.quote(str(path))
     print(f"Made a task in {path}. Try it:\n  coral validate {folder}\n  coral start {folder}")
+    print("With ANTHROPIC_API_KEY or OPENAI_API_KEY set, add `--runtime claude` or `--runtime codex`.")
 
 
 def validate(
@@ -88,6 +89,8 @@ def start(
         Argument(metavar="[TASK] [KEY=VALUE]...", help="A task's folder or file, and overrides."),
     ] = None,
     config: Annotated[Path | None, Option("--config", "-c", help="The task, instead of TASK.")] = None,
+    runtime: Runtime = None,
+    model: Model = None,
     run: NewRun = None,
     detach: Detach = False,
     yes: Yes = False,
@@ -102,6 +105,7 @@ def start(
     if config is None:
         names_task = overrides and ("=" not in overrides[0] or Path(overrides[0]).exists())
         config = Path(overrides.pop(0) if names_task else ".")
+    overrides = [*_of_team(runtime, model), *overrides]
     with (
         terminal.session(yes, grant) as (consent, progress),
         opening.start(config, _with_folder(overrides, run), consent, progress) as host,
@@ -116,6 +120,8 @@ def resume(
     instruction: Annotated[
         str | None, Option("--instruction", "-i", help="A message for every agent.")
     ] = None,
+    runtime: Runtime = None,
+    model: Model = None,
     run: RunOption = None,
     task: TaskOption = None,
     detach: Detach = False,
@@ -130,7 +136,7 @@ def resume(
     path = find_run(run, task)
     with (
         terminal.session(yes, grant) as (consent, progress),
-        opening.resume(path, overrides or [], consent, progress) as host,
+        opening.resume(path, [*_of_team(runtime, model), *(overrides or ())], consent, progress) as host,
     ):
         if instruction is not None:
             host.send([], instruction)
@@ -156,7 +162,26 @@ def send(
     )
 
 
+def restart(
+    agent: Annotated[str, Argument(help="An agent's id, such as agent-1.")],
+    fork: Annotated[
+        bool, Option("--fork", help="Go on in a copy of its session, and keep the original.")
+    ] = False,
+    fresh: Annotated[bool, Option("--fresh", help="Start a new session.")] = False,
+    run: RunOption = None,
+    task: TaskOption = None,
+    json: Json = False,
+) -> None:
+    """Give one agent a new sandbox and a new turn. It keeps its files and its session."""
+    if fork and fresh:
+        raise CoralError("Choose one of --fork and --fresh.")
+    with Run.find(run, task) as found:
+        found.restart_agent(agent, "fork" if fork else "new" if fresh else None)
+    print(report.as_json({"restarted": agent}) if json else f"Restarted {agent}.")
+
+
 def stop(
+    agent: Annotated[str | None, Option(help="Only this agent, until `coral restart`.")] = None,
     every: Annotated[bool, Option("--all", help="Every live run under the nearest results/ folder.")] = False,
     now: Annotated[bool, Option("--now", help="Give agents and gradings no time to finish.")] = False,
     run: RunOption = None,
@@ -164,12 +189,24 @@ def stop(
     json: Json = False,
 ) -> None:
     """Stop a run, and wait until it has stopped. Nothing is lost."""
+    if agent is not None:
+        with Run.find(run, task) as found:
+            found.stop_agent(agent)
+        print(
+            report.as_json({"stopped": [agent]}) if json else f"Stopped {agent}. `coral restart` starts it."
+        )
+        return
     paths = [path for path in all_runs(task) if RunFolder(path).is_live()] if every else [find_run(run, task)]
     for path in paths:
         with Run(path) as found:
             found.stop(now=now)
     lines = [f"Stopped {path}" for path in paths] or ["No run is live."]
     print(report.as_json({"stopped": list(map(str, paths))}) if json else "\n".join(lines))
+
+
+def _of_team(runtime: str | None, model: str | None) -> list[str]:
+    chosen = {"runtime": runtime, "model": model or (runtime and "")}
+    return [f"agents.{key}={json_format.dumps(value)}" for key, value in chosen.items() if value is not None]
 
 
 def _with_folder(overrides: list[str] | None, run: str | None) -> list[str]:

@@ -17,7 +17,7 @@ from coral.ledger.chain import Envelope
 from coral.progress import Progress
 from coral.runs import report
 from coral.sandbox.channel import start_thread
-from coral.text import count, inert, one_line
+from coral.text import count, format_duration, inert, one_line
 
 if TYPE_CHECKING:
     from rich.status import Status
@@ -92,7 +92,7 @@ def session(yes: bool = False, grants: list[str] | None = None) -> Iterator[tupl
 def follow(host: Host, progress: LineProgress) -> None:
     """Runs the host in the foreground, showing what happens, until it stops."""
     progress.note(
-        f"Running {count(host.context.definition.agents.count, 'agent')} in {host.context.folder.path}"
+        f"Running {count(host.context.definition.agents.total, 'agent')} in {host.context.folder.path}"
     )
     _stop_on_signals(host, progress)
     if _has_screen():
@@ -147,6 +147,8 @@ def _describe(host: Host, event: events.Event) -> str | None:
         return f"{event.agent_id} failed a turn: {one_line(event.failure, 200)}"
     if isinstance(event, events.SandboxStopped):
         return f"{event.agent_id} gets a new sandbox: {one_line(event.detail, 200)}"
+    if isinstance(event, events.AgentPaused):
+        return f"{event.agent_id} keeps crashing, and is paused for {format_duration(event.seconds)}"
     if isinstance(event, events.ConnectionRefused):
         return f"{event.agent_id} was refused {event.target}: {event.reason}"
     return None

@@ -97,6 +97,15 @@ class Engine:
         with self.calling("save an image"):
             self.api.commit(container, repository, tag, conf={"Labels": labels})
 
+    def read_folder(self, image: Image, path: str, archive: IO[bytes]) -> None:
+        """Writes it as a tar file. The container that it is read from never starts."""
+        with self.calling(f"read {path} from an image"):
+            container = self.api.create_container(image.id, ["true"], labels={HOST_LABEL: self.host_id})["Id"]
+            try:
+                archive.writelines(self.api.get_archive(container, path)[0])
+            finally:
+                self.remove_container(container)
+
     def images(self) -> list[dict[str, Any]]:
         with self.calling("list images"):
             return list(self.api.images(filters={"label": IMAGE_LABEL}))

@@ -7,7 +7,7 @@ import socket
 import struct
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import IO, TYPE_CHECKING, Any
 
@@ -48,7 +48,7 @@ class Sandbox:
         spec: Spec,
         handlers: Handlers | None = None,
         *,
-        files: IO[bytes] | None = None,
+        files: Mapping[str, IO[bytes]] | None = None,
         on_output: Callable[[bytes], object] | None = None,
     ) -> None:
         self.spec = spec
@@ -71,8 +71,9 @@ class Sandbox:
                 if "discarded" in warning:
                     raise EngineError(f"The Docker engine cannot enforce a sandbox's limits: {warning}")
             with engine.calling("start a container"):
-                if files:
-                    engine.api.put_archive(self.id, "/", files)
+                for folder, archive in (files or {}).items():
+                    archive.seek(0)
+                    engine.api.put_archive(self.id, folder, archive)
                 streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
                 self._attachment: Any = engine.api.attach_socket(self.id, streams)
                 self._socket: socket.socket = self._attachment._sock

@@ -76,6 +76,7 @@ def fill_folder(folder: RunFolder, blueprint: Blueprint, places: Places, grants:
         folder.heads,
         folder.eval_logs,
         folder.agent_logs,
+        folder.open_calls,
     ):
         inner.mkdir(parents=True)
     make_bare_repository(folder.store)

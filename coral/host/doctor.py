@@ -18,6 +18,7 @@ from coral.engine.sandbox import Sandbox
 from coral.engine.spec import Limits, Mount, Spec
 from coral.errors import CoralError
 from coral.images.builder import ImageBuilder
+from coral.images.site import Site
 from coral.progress import Progress
 from coral.sandbox import paths
 from coral.sandbox.spawning import RemoteProcess
@@ -58,7 +59,7 @@ def examine(progress: Progress) -> Iterator[Check]:
         runtime = settings.runtime or info.get("DefaultRuntime")
         facts = f"{runtime}, cgroup v{info.get('CgroupVersion')}, {info.get('Driver')}"
         yield Check("engine", True, f"Docker {info['ServerVersion']} at {engine.endpoint} ({facts})")
-        image = ImageBuilder(engine, settings, progress, _PROBED, {}).image(None, [])
+        image = ImageBuilder(Site(engine, settings, progress, _PROBED, {})).image(None, [])
         yield Check("image", True, image.id[:19])
         progress.step("Probing a sandbox")
         command = paths.python_command("supervisor", "agent")

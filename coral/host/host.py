@@ -7,21 +7,24 @@ import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import coral
 from coral.agents.team import Team
+from coral.agents.turn import GRACE_SECONDS
 from coral.blueprint.grants import SELF_REPORTED, Consent
 from coral.context import Haste, RunContext
 from coral.engine import disk
 from coral.errors import CoralError, Refused
+from coral.gateway.server import Gateway
 from coral.grading.grader import Cancelled, Grader
 from coral.grading.queue import GradingQueue, record
 from coral.host.conditions import met_condition
 from coral.host.control import control_socket
 from coral.host.creation import operator
-from coral.host.images import build_images
+from coral.host.images import Images
 from coral.host.projections import Projections
+from coral.host.readiness import describe_budget
 from coral.ledger import events
 from coral.ledger.chain import Envelope
 from coral.progress import Progress
@@ -30,7 +33,6 @@ from coral.sandbox.wire import Wire
 from coral.text import one_line
 from coral.types import Attempt
 
-GRACE_SECONDS = 5
 MAX_GRADER_ERRORS = 20
 MAX_MESSAGE = 100_000
 
@@ -66,14 +68,17 @@ class Host:
         self._handlers = {
             "activity": self._handle_activity,
             "send": self._handle_send,
+            "steer": self._handle_steer,
             "stop": self._handle_stop,
         }
-        self._images = public, private = build_images(context, progress)
+        images = Images(context, progress)
+        self._images = {"submission": images.submission, "grader": images.grader, **images.for_agents()}
         self._watch = disk.DiskWatch(context.folder.path)
         self._stack.callback(Projections(context).close)
-        self._grader = Grader(context, public, private)
+        self._grader = Grader(context, images.submission, images.grader)
+        self._gateway = Gateway(context)
         self._queue = GradingQueue(context, self._grader)
-        self._team = Team(context, public, self._queue, self._watch)
+        self._team = Team(context, self._images, self._queue, self._gateway, self._watch)
 
     def __enter__(self) -> Self:
         return self
@@ -87,6 +92,8 @@ class Host:
         context, self._consent = self.context, replace(consent, ask=None)
         if not met_condition(context, self._seconds_before):
             self._team.prepare()
+        for line in describe_budget(context):
+            self._progress.note(line)
         if context.state.attempt(context.seed) is None:
             with control_socket(context, {**self._handlers, "stop": self._handle_early_stop}):
                 seed = grade_seed(context, self._grader, self._progress)
@@ -105,9 +112,14 @@ class Host:
     def run(self) -> None:
         """Returns when the run has stopped. Raises if a fault stopped it."""
         context, ending = self.context, self.context.ending
-        images = {"agent": self._images[0].id, "grader": self._images[1].id}
+        metered = any(agent.harness.models for agent in self._team.agents.values())
+        started = events.RunStarted(
+            coral_version=coral.__version__,
+            images={name: image.id for name, image in self._images.items()},
+            caps=vars(context.caps) if metered else None,
+        )
         self._began = time.monotonic()
-        context.ledger.append(events.RunStarted(coral_version=coral.__version__, images=images), operator())
+        context.ledger.append(started, operator())
         context.ledger.listen(self._on_event)
         with control_socket(context, self._handlers):
             self._check_conditions()
@@ -145,6 +157,16 @@ class Host:
         message = events.MessageSent.of_text(operator(), recipients, text.encode(errors="replace").decode())
         return self.context.ledger.append(message, operator())
 
+    def steer(self, agent_id: str, *, held: bool, session: Literal["fork", "new"] | None = None) -> None:
+        """Ends an agent's turn and its sandbox. Unless it is `held`, it goes on in a new one."""
+        harness = self._team.require(agent_id).harness
+        if session and not (harness.can_fork if session == "fork" else harness.has_sessions):
+            raise Refused(
+                f"{agent_id} runs {harness.name}, which has no sessions to {session.replace('new', 'renew')}."
+            )
+        event = events.AgentSteered(agent_id=agent_id, held=held, next_session=session)
+        self.context.ledger.append(event, operator())
+
     def status(self) -> dict[str, Any]:
         return status_of(self.context.folder, self.context.state, self._activity())
 
@@ -164,6 +186,8 @@ class Host:
     def _on_event(self, event: events.Event, _envelope: Envelope) -> None:
         if isinstance(event, events.GraderChecked) and event.self_reported:
             self.context.spawn(self._accept_self_reported, self._consent)
+        if isinstance(event, events.ModelCalled):
+            self._check_conditions()
         if isinstance(event, events.AttemptGraded):
             self._check_conditions()
             if event.failure == "grader_error":
@@ -224,12 +248,17 @@ class Host:
         self._team.close()
         closing.join()
         self._queue.join()
+        self._gateway.close()
 
     def _handle_activity(self, wire: Wire, _request: dict[str, Any]) -> None:
         wire.send(**self._activity())
 
     def _handle_send(self, wire: Wire, request: dict[str, Any]) -> None:
         wire.send(event=self.send(request["to"], request["text"])["id"])
+
+    def _handle_steer(self, wire: Wire, request: dict[str, Any]) -> None:
+        self.steer(request["agent"], held=request["held"], session=request["session"])
+        wire.send()
 
     def _handle_early_stop(self, wire: Wire, request: dict[str, Any]) -> None:
         self._handle_stop(wire, request)

@@ -11,11 +11,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from coral.agents.quarters import granted_secrets
 from coral.blueprint.definition import Definition
 from coral.blueprint.grants import Consent, How, requests_of
-from coral.blueprint.loader import Blueprint, Origins, load_blueprint, override_definition
+from coral.blueprint.loader import Blueprint, load_blueprint, override_definition
 from coral.blueprint.places import Places
+from coral.blueprint.team import check_team
 from coral.context import RunContext
 from coral.engine import disk
 from coral.engine.client import Engine
@@ -23,12 +23,14 @@ from coral.engine.janitor import janitor
 from coral.engine.spec import RUN_LABEL
 from coral.errors import CoralError
 from coral.faults import is_disk_full
+from coral.gateway.budget import settle_after_kill
 from coral.grading.grader import Grader
 from coral.host import creation
 from coral.host.adoption import adopt_if_copied
 from coral.host.host import Host, grade_seed
-from coral.host.images import build_images
+from coral.host.images import Images
 from coral.host.logs import run_log
+from coral.host.readiness import check_environment
 from coral.ledger import events
 from coral.ledger.writer import Ledger
 from coral.progress import Progress
@@ -51,9 +53,9 @@ def start(path: Path, overrides: Sequence[str], consent: Consent, progress: Prog
     """A new run, with its seed graded and its agents ready. If it cannot get that far, it is removed."""
     settings, blueprint = load_settings(), load_blueprint(path, overrides)
     places = Places.of(blueprint)
-    _check_agents(blueprint.definition, blueprint.origins)
+    check_team(blueprint.definition, blueprint.origins)
     grants = _ask(blueprint, places, settings, consent, progress)
-    granted_secrets(blueprint.definition.sandbox.secrets)
+    check_environment(blueprint.definition)
     engine = Engine(settings.runtime)
     folder = creation.reserve_folder(blueprint, places)
     with folder.locked(), contextlib.ExitStack() as unfinished, contextlib.ExitStack() as stack:
@@ -94,7 +96,8 @@ def validate(path: Path, overrides: Sequence[str], consent: Consent, progress: P
         _prepare_disk(folder, settings)
         creation.fill_folder(folder, blueprint, places, grants)
         with _context(folder, engine, settings) as context:
-            with contextlib.closing(Grader(context, *build_images(context, progress))) as grader:
+            images = Images(context, progress)
+            with contextlib.closing(Grader(context, images.submission, images.grader)) as grader:
                 seed = grade_seed(context, grader, progress)
             return {**vars(seed), **context.state.withheld(context.seed)}
 
@@ -111,14 +114,6 @@ def _ask(
         progress.note("workspace.repo_path is not a folder, so the seed is seed/ alone.")
     used = places if keeps_results else replace(places, run_dir=None, results=places.folder)
     return consent.decide(requests_of(blueprint.definition, blueprint.origins, settings, used), {})
-
-
-def _check_agents(definition: Definition, origins: Origins) -> None:
-    if not definition.agents.runtime_options.command:
-        raise CoralError(
-            f"{origins.place(('agents', 'runtime_options'))}: agents have no program to run. Set "
-            "agents.runtime_options.command, as in [python, agent.py]."
-        )
 
 
 def _prepare_disk(folder: RunFolder, settings: Settings) -> None:
@@ -156,6 +151,7 @@ def _recover(context: RunContext) -> None:
     """Clears up after a host that was killed."""
     for container in context.engine.abandoned_containers(f"{RUN_LABEL}={context.run_id}"):
         context.engine.remove_container(container["Id"])
+    settle_after_kill(context, until=context.folder.lock_file.stat().st_mtime + 1)
     if started_at := context.state.run().started_at:
         seconds = round(unrecorded_seconds(context.folder, started_at, live=False), 3)
         context.ledger.append(
@@ -171,9 +167,9 @@ def _reconfigure(context: RunContext, overrides: Sequence[str], consent: Consent
         section, name = key.split(".")
         if after[section][name] != before[section][name]:
             raise CoralError(f"{key} cannot change once a run has begun. Start a new run with it.")
-    _check_agents(definition, origins)
+    check_team(definition, origins)
     grants = consent.decide(requests_of(definition, origins, context.settings, None), context.state.grants())
-    granted_secrets(definition.sandbox.secrets)
+    check_environment(definition)
     with context.ledger.transaction():
         for request, how in grants.items():
             context.ledger.append(events.Granted(request=request, how=how), creation.operator())

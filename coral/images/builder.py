@@ -5,39 +5,37 @@ from __future__ import annotations
 import fcntl
 import hashlib
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 import platformdirs
 
 from coral.bundled import IMAGES
-from coral.engine.client import Engine, EngineError
-from coral.engine.spec import Image, Limits
+from coral.engine.client import EngineError
+from coral.engine.spec import Image
+from coral.harnesses.base import Install
 from coral.images import steps
+from coral.images.site import Site
 from coral.images.steps import Step
-from coral.progress import Progress
 from coral.settings import Settings
 
 REPOSITORY = "coral-cache"
 
 
 class ImageBuilder:
-    def __init__(
-        self,
-        engine: Engine,
-        settings: Settings,
-        progress: Progress,
-        limits: Limits,
-        grants: Mapping[str, str],
-    ) -> None:
-        self._engine = engine
-        self._settings = settings
-        self._progress = progress
-        self._limits = limits
-        self._grants = grants
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._engine, self._settings, self._progress = site.engine, site.settings, site.progress
 
     def image(self, base: str | None, task_steps: Sequence[Step]) -> Image:
         """The operator's base image, or `base`, with coral's own steps around the task's."""
-        chain = [steps.system(), steps.environment(), *task_steps, steps.runtime()]
+        return self._from_base(base, [*task_steps, steps.runtime()])
+
+    def harness_step(self, name: str, install: Install) -> Step:
+        """A CLI is fetched once, in an image that no task has touched, and copied from there."""
+        return steps.copy(name, self._from_base(None, steps.harness(name, install)))
+
+    def _from_base(self, base: str | None, more: Sequence[Step]) -> Image:
+        chain = [steps.system(), steps.environment(), *more]
         name = base or self._settings.base_image
         if name != Settings.model_fields["base_image"].default:
             own = self._engine.find_image(name) or self._pull(name)
@@ -60,8 +58,7 @@ class ImageBuilder:
 
             parent = self._build(base_key, base, before, debian)
             self._progress.step(step.title)
-            runner = StepRunner(self._engine, self._settings, self._progress, self._limits, self._grants)
-            runner.run(step, parent, name, debian)
+            StepRunner(self._site).run(step, parent, name, debian)
 
         return self._cached(f"{step.recipe}-{key}", run)
 

@@ -6,15 +6,14 @@ import contextlib
 import dataclasses
 import io
 import json
+import posixpath
 import tarfile
 import tempfile
 import time
 import uuid
-from collections.abc import Mapping
 from pathlib import Path
 from typing import IO
 
-from coral.engine.client import Engine
 from coral.engine.sandbox import Sandbox
 from coral.engine.spec import (
     FIXED_UID,
@@ -31,18 +30,24 @@ from coral.engine.spec import (
 from coral.errors import CoralError
 from coral.images import steps
 from coral.images.debian import sources_list
+from coral.images.site import Site
 from coral.images.steps import Step
 from coral.network.policy import Policy, Route, granted_routes
 from coral.network.proxy import Proxy
-from coral.network.sources import Sources, apt_proxy, debian_mirrors, python_sources
-from coral.progress import Progress
+from coral.network.sources import (
+    Sources,
+    apt_proxy,
+    conda_forge,
+    debian_mirrors,
+    npm_registry,
+    python_sources,
+)
 from coral.sandbox import paths
-from coral.settings import Settings
 
 _OVERRIDES = "/opt/coral/uv-overrides.txt"
 _VARIABLES = {
     **dict.fromkeys(("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"), paths.CA_BUNDLE),
-    "GIT_SSL_CAINFO": paths.CA_BUNDLE,
+    **dict.fromkeys(("GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS"), paths.CA_BUNDLE),
     "PIP_DISABLE_PIP_VERSION_CHECK": "1",
     "PIP_NO_CACHE_DIR": "1",
     "UV_NO_CACHE": "1",
@@ -50,25 +55,18 @@ _VARIABLES = {
     "UV_OVERRIDE": _OVERRIDES,
 }
 _LIST_APT_SOURCES = "apt-get indextargets --no-release-info --format '$(REPO_URI)' | sort -u"
+_DEFAULT_CHANNEL = """python -c 'import rattler; print(rattler.Channel("conda-forge").base_url)'"""
+_DEFAULT_REGISTRY = f"PATH={paths.HARNESS}/node/bin:$PATH npm config get registry"
 
 
 class StepRunner:
-    def __init__(
-        self,
-        engine: Engine,
-        settings: Settings,
-        progress: Progress,
-        limits: Limits,
-        grants: Mapping[str, str],
-    ) -> None:
-        self._engine = engine
-        self._settings = settings
-        self._progress = progress
-        self._grants = grants
+    def __init__(self, site: Site) -> None:
+        self._engine, self._settings, self._progress = site.engine, site.settings, site.progress
+        self._grants = site.grants
         # A task that gives its agents little must still be able to install its packages.
         self._limits = Limits(
             *(
-                max(getattr(limits, name), getattr(settings, name))
+                max(getattr(site.limits, name), getattr(site.settings, name))
                 for name in ("cpus", "memory", "pids", "disk")
             )
         )
@@ -85,9 +83,13 @@ class StepRunner:
         # The role is unique so that this container's size can be asked for by it.
         spec = Spec(f"build-{uuid.uuid4().hex}", parent, command, self._limits, step.kind)
         with tempfile.TemporaryFile() as archive:
-            _write_files(archive, step, sources)
+            if step.donor:
+                self._engine.read_folder(step.donor, paths.HARNESS, archive)
+            else:
+                _write_files(archive, step, sources)
+            files = {posixpath.dirname(paths.HARNESS) if step.donor else "/": archive}
             handlers = {"proxy": Proxy(policy, refused.__setitem__)}
-            sandbox = Sandbox(self._engine, spec, handlers, files=archive, on_output=self._show)
+            sandbox = Sandbox(self._engine, spec, handlers, files=files, on_output=self._show)
         with contextlib.closing(sandbox):
             if problem := self._wait(sandbox):
                 output = "\n".join(sandbox.output.decode(errors="replace").splitlines()[-25:])
@@ -129,21 +131,35 @@ class StepRunner:
         if step.sources == "python":
             return sources
         sources = dataclasses.replace(sources, routes=[], variables={})
+        if step.sources == "url":
+            sources.add(step.arguments[1])
+        elif step.sources == "conda":
+            sources.variables["CONDA_FORGE"] = sources.add(
+                conda_forge() or self._ask(parent, _DEFAULT_CHANNEL)[0]
+            )
+        elif step.sources == "npm":
+            registry = sources.add(npm_registry() or self._ask(parent, _DEFAULT_REGISTRY)[0])
+            sources.variables["npm_config_registry"] = registry
+        else:
+            self._add_apt(sources, parent, debian)
+        return sources
+
+    def _add_apt(self, sources: Sources, parent: Image, debian: bool) -> None:
         mirrors = debian_mirrors()
         plain = {label: sources.add(url, apt_proxy(url)) for label, url in mirrors.items()}
         if debian and mirrors:
             sources.variables["APT_SOURCES"] = sources_list(plain)
         else:
-            sources.routes += self._routes_of_image(parent)
-        return sources
+            # The operator did not name the image's own sources, so they must be public.
+            sources.routes += [Route(url.split("/")[2]) for url in self._ask(parent, _LIST_APT_SOURCES)]
 
-    def _routes_of_image(self, image: Image) -> list[Route]:
-        """The image's own apt sources. The operator did not name them, so they must be public."""
-        spec = Spec("build", image, _without_network(_LIST_APT_SOURCES), self._limits, Kind.SETUP)
+    def _ask(self, image: Image, script: str) -> list[str]:
+        """The addresses that a program in the image would use by default."""
+        spec = Spec("build", image, _without_network(script), self._limits, Kind.SETUP)
         with contextlib.closing(Sandbox(self._engine, spec)) as sandbox:
             self._wait(sandbox)
-        urls = [word for word in sandbox.output.decode(errors="replace").split() if word.startswith("http")]
-        return [Route(url.split("/")[2]) for url in urls if url.count("/") > 2]
+        words = sandbox.output.decode(errors="replace").split()
+        return [word for word in words if word.startswith("http") and word.count("/") > 2]
 
 
 def _without_network(script: str, *arguments: str) -> list[str]:
@@ -162,7 +178,6 @@ def _write_files(archive: IO[bytes], step: Step, sources: Sources) -> None:
             tar.addfile(member, io.BytesIO(content))
         if step.folder:
             tar.add(step.folder.fetch(Path(scratch)), step.folder.target.lstrip("/"), filter=_owned_by_setup)
-    archive.seek(0)
 
 
 def _owned_by_setup(member: tarfile.TarInfo) -> tarfile.TarInfo:

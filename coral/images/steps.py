@@ -5,18 +5,22 @@ from __future__ import annotations
 import functools
 import hashlib
 import json
+import platform
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import coral
 from coral.bundled import IMAGES
-from coral.engine.spec import FIXED_UID, Kind, sandbox_user
+from coral.engine.spec import FIXED_UID, Image, Kind, sandbox_user
+from coral.harnesses.base import Install
 from coral.sandbox import files, paths
 
 LOCALHOST_PACKAGE = "libnss-myhostname"
 
+_CONDA_CLIENT = "py-rattler==0.30.2"
+_NODE = ("nodejs >=22.19,<23", "ripgrep")
 _PACKAGE = Path(coral.__file__).parent
 
 
@@ -36,12 +40,14 @@ class Step:
     title: str
     kind: Kind
     arguments: Sequence[str] = ()
-    sources: Literal["python", "apt"] | None = None
+    sources: Literal["python", "apt", "conda", "npm", "url"] | None = None
     """The package sources that it may reach. With none, it has no network at all."""
     hosts: Sequence[str] = ()
     """Entries of `sandbox.allow_hosts` that it may reach too."""
     folder: Folder | None = None
     version: str = ""
+    donor: Image | None = None
+    """An image whose /opt/harness is copied in."""
 
     @property
     def script(self) -> str:
@@ -55,6 +61,7 @@ class Step:
             self.hosts,
             self.folder and self.folder.digest,
             self.version,
+            *([self.donor.id] if self.donor else ()),
         ]
         return hashlib.sha256(json.dumps(inputs).encode()).hexdigest()[:24]
 
@@ -111,6 +118,25 @@ def setup(
     section: Literal["workspace", "grader"], commands: Sequence[str], folder: Folder, hosts: Sequence[str]
 ) -> Step:
     return Step(f"{section}-setup", f"Running {section}.setup", Kind.SETUP, commands, "python", hosts, folder)
+
+
+def harness(name: str, install: Install) -> list[Step]:
+    machine = platform.machine()
+    names = {"machine": machine, "arch": "arm64" if machine == "aarch64" else "x64"}
+    arguments = [install.source, install.package.format(**names), install.command.format(**names)]
+    source: Any = "python" if install.source == "pip" else install.source
+    node = [
+        *packages([], [_CONDA_CLIENT], []),
+        Step("node", "Installing Node.js", Kind.SETUP, _NODE, "conda"),
+    ]
+    return [
+        *(node if source == "npm" else ()),
+        Step("harness", f"Installing {name}", Kind.SETUP, arguments, source),
+    ]
+
+
+def copy(name: str, donor: Image) -> Step:
+    return Step("copy", f"Adding {name} to the agents' image", Kind.SETUP, donor=donor)
 
 
 def runtime() -> Step:

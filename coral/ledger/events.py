@@ -7,6 +7,8 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 from pydantic.alias_generators import to_camel
 
+from coral.spending import Spending
+
 _T = TypeVar("_T")
 _FOR_AGENTS = "for agents"
 Shown = Annotated[_T, _FOR_AGENTS]
@@ -83,6 +85,8 @@ class RunStarted(Event):
     TYPE = "run.started"
     coral_version: str
     images: dict[str, str]
+    caps: dict[str, Any] | None = None
+    """Set if any agent has a model behind the gateway."""
 
 
 class RunStopped(Event):
@@ -122,6 +126,49 @@ class TurnRecorded(Event):
     consumed: Shown[bool] = True
     """If not, its inputs may never have been read, and are delivered again."""
     seconds: Shown[float]
+
+
+class SessionStarted(Event):
+    TYPE = "agent.session.started"
+    agent_id: Shown[str]
+    harness: Shown[str]
+    session_id: str
+    forked_from: str | None = None
+
+
+class AgentSteered(Event):
+    TYPE = "agent.steered"
+    agent_id: Shown[str]
+    held: Shown[bool]
+    """Whether it is to stay stopped."""
+    next_session: Literal["fork", "new"] | None = None
+
+
+class AgentPaused(Event):
+    TYPE = "agent.paused"
+    agent_id: Shown[str]
+    seconds: Shown[float]
+
+
+class ModelCalled(Event):
+    TYPE = "model.called"
+    call_id: str
+    caller: str
+    turn_id: str | None
+    model: str
+    input_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    output_tokens: int
+    cost_usd: FiniteFloat | None
+    estimated: bool
+    """The upstream gave no final count, as when a call is cut off."""
+    seconds: float
+
+    def spending(self) -> Spending:
+        tokens = (self.input_tokens, self.cache_read_tokens, self.cache_write_tokens, self.output_tokens)
+        unpriced = self.input_tokens + self.output_tokens if self.cost_usd is None else 0
+        return Spending(1, int(self.estimated), *tokens, unpriced, self.cost_usd or 0)
 
 
 class SandboxStopped(Event):

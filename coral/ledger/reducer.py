@@ -53,8 +53,8 @@ def _(event: events.Granted, envelope: Envelope, db: Connection) -> None:
 @reduce.register
 def _(event: events.RunStarted, envelope: Envelope, db: Connection) -> None:
     db.execute(
-        "UPDATE run SET started_at = ?, images = ?, stop_reason = NULL, stop_detail = NULL",
-        (envelope["recordedAt"], canonical(event.images)),
+        "UPDATE run SET started_at = ?, images = ?, caps = ?, stop_reason = NULL, stop_detail = NULL",
+        (envelope["recordedAt"], canonical(event.images), event.caps and canonical(event.caps)),
     )
 
 
@@ -99,8 +99,41 @@ def _(event: events.TurnRecorded, envelope: Envelope, db: Connection) -> None:
 
 
 @reduce.register
+def _(event: events.SessionStarted, envelope: Envelope, db: Connection) -> None:
+    _update_agent(
+        db, event.agent_id, session_harness=event.harness, session=event.session_id, next_session=None
+    )
+
+
+@reduce.register
+def _(event: events.AgentSteered, envelope: Envelope, db: Connection) -> None:
+    _update_agent(db, event.agent_id, held=event.held, next_session=event.next_session)
+
+
+@reduce.register
+def _(event: events.AgentPaused, envelope: Envelope, db: Connection) -> None:
+    """A pause lasts no longer than its host, so it changes no table."""
+
+
+@reduce.register
+def _(event: events.ModelCalled, envelope: Envelope, db: Connection) -> None:
+    amounts = vars(event.spending())
+    subjects = [
+        "run",
+        event.caller,
+        f"since/{event.caller}",
+        *([f"turn/{event.turn_id}"] if event.turn_id else ()),
+    ]
+    db.executemany(
+        f"INSERT INTO spending VALUES (?{', ?' * len(amounts)}) ON CONFLICT (subject) DO UPDATE SET "
+        + ", ".join(f"{name} = {name} + excluded.{name}" for name in amounts),
+        [(subject, *amounts.values()) for subject in subjects],
+    )
+
+
+@reduce.register
 def _(event: events.SandboxStopped, envelope: Envelope, db: Connection) -> None:
-    db.execute("UPDATE agents SET last_problem = ? WHERE id = ?", (event.detail, event.agent_id))
+    _update_agent(db, event.agent_id, last_problem=event.detail)
 
 
 @reduce.register
@@ -114,6 +147,10 @@ def _(event: events.ConnectionRefused, envelope: Envelope, db: Connection) -> No
 def _(event: events.AttemptSubmitted, envelope: Envelope, db: Connection) -> None:
     attempt = Attempt.from_dict({**event.split()[0], "timestamp": envelope["recordedAt"]})
     _insert_pending(attempt, "tune" if event.tune else "real", envelope, db)
+    db.execute(
+        "UPDATE spending SET subject = ? WHERE subject = ?",
+        (f"attempt/{event.commit_hash}", f"since/agent/{event.agent_id}"),
+    )
     db.execute(
         "UPDATE agents SET head = ?, attempts = attempts + 1, tune_attempts = tune_attempts + ? WHERE id = ?",
         (event.commit_hash, event.tune, event.agent_id),
@@ -150,6 +187,11 @@ def _(event: events.AttemptGraded, envelope: Envelope, db: Connection) -> None:
             "UPDATE agents SET real_attempts = real_attempts + 1, best_score = ? WHERE id = ?",
             (event.score if improved else best, attempt.agent_id),
         )
+
+
+def _update_agent(db: Connection, agent_id: str, **values: object) -> None:
+    columns = ", ".join(f"{name} = ?" for name in values)
+    db.execute(f"UPDATE agents SET {columns} WHERE id = ?", (*values.values(), agent_id))
 
 
 def _insert_pending(attempt: Attempt, budget_class: str, envelope: Envelope, db: Connection) -> None:

@@ -9,7 +9,7 @@ from coral.errors import CoralError
 
 FORMAT_VERSION = 1
 
-DERIVED_TABLES = ("run", "agents", "attempts", "mailbox", "grants", "refusals")
+DERIVED_TABLES = ("run", "agents", "attempts", "mailbox", "grants", "refusals", "spending")
 
 SCHEMA = f"""
 PRAGMA user_version = {FORMAT_VERSION};
@@ -28,6 +28,7 @@ CREATE TABLE run (
     images TEXT NOT NULL DEFAULT '{{}}',
     started_at TEXT,
     seconds REAL NOT NULL DEFAULT 0,
+    caps TEXT,
     stop_reason TEXT,
     stop_detail TEXT,
     self_reported INTEGER
@@ -43,7 +44,11 @@ CREATE TABLE agents (
     tune_attempts INTEGER NOT NULL DEFAULT 0,
     faulted_attempts INTEGER NOT NULL DEFAULT 0,
     best_score REAL,
-    last_problem TEXT
+    last_problem TEXT,
+    held INTEGER NOT NULL DEFAULT 0,
+    session_harness TEXT,
+    session TEXT,
+    next_session TEXT
 );
 
 -- `merit` is the score with the sign that makes larger better. `shown` is what agents may read.
@@ -63,6 +68,13 @@ CREATE INDEX attempts_by_merit ON attempts (merit DESC, seq, budget_class, agent
 CREATE INDEX attempts_by_class ON attempts (budget_class, merit DESC, seq, agent_id);
 CREATE INDEX attempts_pending ON attempts (seq) WHERE pending;
 
+-- Subjects: `run`, `grader`, `agent/ID`, `turn/ID`, `attempt/HASH`, or `since/agent/ID`: its next attempt.
+CREATE TABLE spending (
+    subject TEXT PRIMARY KEY,
+    calls INTEGER, estimated_calls INTEGER,
+    input_tokens INTEGER, cache_read_tokens INTEGER, cache_write_tokens INTEGER, output_tokens INTEGER,
+    unpriced_tokens INTEGER, cost_usd REAL
+);
 CREATE TABLE mailbox (agent_id TEXT, seq INTEGER, PRIMARY KEY (agent_id, seq));
 CREATE TABLE grants (request TEXT PRIMARY KEY, how TEXT NOT NULL);
 CREATE TABLE refusals (agent_id TEXT, target TEXT, reason TEXT NOT NULL, PRIMARY KEY (agent_id, target));

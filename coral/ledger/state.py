@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from coral.errors import Refused
+from coral.spending import Spending
 from coral.text import one_line
 from coral.types import Attempt
 
@@ -25,6 +26,7 @@ class RunRow:
     seed: str
     sign: int
     images: dict[str, str]
+    caps: dict[str, Any] | None
     stamp: str
     started_at: str | None
     """Set while a host runs it, and after one was killed."""
@@ -47,6 +49,10 @@ class AgentRow:
     faulted_attempts: int
     best_score: float | None
     last_problem: str | None
+    held: int
+    session_harness: str | None
+    session: str | None
+    next_session: str | None
 
 
 class State:
@@ -64,13 +70,25 @@ class State:
 
     def run(self) -> RunRow:
         row = list(self._rows(f"SELECT {', '.join(RunRow.__annotations__)} FROM run")[0])
-        row[2], row[5] = json.loads(row[2]), json.loads(row[5])
+        row[2], row[5], row[6] = (text and json.loads(text) for text in (row[2], row[5], row[6]))
         row[-1] = None if row[-1] is None else bool(row[-1])
         return RunRow(*row)
 
     def agents(self) -> list[AgentRow]:
         columns = ", ".join(AgentRow.__annotations__)
         return [AgentRow(*row) for row in self._rows(f"SELECT {columns} FROM agents ORDER BY seq")]
+
+    def agent(self, agent_id: str) -> AgentRow:
+        for row in self._rows(
+            f"SELECT {', '.join(AgentRow.__annotations__)} FROM agents WHERE id = ?", agent_id
+        ):
+            return AgentRow(*row)
+        known = ", ".join(agent.id for agent in self.agents())
+        raise Refused(f"This run has no agent '{one_line(agent_id)}'. Its agents: {known}.")
+
+    def spending(self, subject: str) -> Spending:
+        rows = self._rows("SELECT * FROM spending WHERE subject = ?", subject)
+        return Spending(*rows[0][1:]) if rows else Spending()
 
     def total(self, kind: Literal["real", "tune", "faulted"]) -> int:
         """How many attempts of a kind the run has had."""
@@ -126,7 +144,7 @@ class State:
         if budget_class not in (None, *BUDGET_CLASSES):
             raise Refused(f"The class must be one of {', '.join(BUDGET_CLASSES)}.")
         if agent is not None:
-            self.require_agent(agent)
+            self.agent(agent)
         tests = {
             "budget_class = ?" if budget_class else "budget_class != ?": budget_class or "seed",
             "agent_id = ?": agent,
@@ -138,11 +156,6 @@ class State:
         order = "seq DESC" if recent else "merit DESC, seq"
         rest = f"{hint} WHERE {' AND '.join(used)} ORDER BY {order} LIMIT ?"
         return self._attempts(rest, *used.values(), min(count, 2**62))
-
-    def require_agent(self, agent_id: str) -> None:
-        known = [agent.id for agent in self.agents()]
-        if agent_id not in known:
-            raise Refused(f"This run has no agent '{one_line(agent_id)}'. Its agents: {', '.join(known)}.")
 
     def mailbox(self, agent_id: str) -> list[dict[str, Any]]:
         query = "SELECT envelope FROM mailbox JOIN events USING (seq) WHERE agent_id = ? ORDER BY seq"

@@ -107,6 +107,23 @@ def debian_mirrors() -> dict[str, str]:
     return mirrors if "Debian" in mirrors else {}
 
 
+def conda_forge() -> str | None:
+    """The host's mirror of it, if it names one."""
+    alias = os.environ.get("CONDA_CHANNEL_ALIAS") or _configured(".condarc", "channel_alias:")
+    return alias and f"{alias.rstrip('/')}/conda-forge"
+
+
+def npm_registry() -> str | None:
+    named = os.environ.get("npm_config_registry") or os.environ.get("NPM_CONFIG_REGISTRY")  # noqa: SIM112
+    return named or _configured(".npmrc", r"registry\s*=")
+
+
+def _configured(file: str, key: str) -> str | None:
+    path = Path.home() / file
+    text = path.read_text("utf-8-sig", "replace") if path.is_file() else ""
+    return next(iter(re.findall(rf"""(?m)^{key}\s*["']?(https?://[^\s"']+)""", text)), None)
+
+
 def apt_proxy(url: str) -> str | None:
     if not shutil.which("apt-config"):
         return None

@@ -36,6 +36,7 @@ class RunFolder:
         self.private = path / "private"
         self.grader_source = path / "grader"
         self.scratch = path / "tmp"
+        self.open_calls = path / "calls"
         self.public = path / "public"
         self.store = self.public / "repo.git"
         self.data = self.public / "data"
@@ -43,6 +44,9 @@ class RunFolder:
         self.heads = self.public / "heads"
         self.eval_logs = self.public / "eval_logs"
         self.shared = [self.public / name for name in SHARED_FOLDERS]
+
+    def trajectory(self, agent_id: str) -> Path:
+        return self.agent_logs / f"{agent_id}.jsonl"
 
     def stamp(self) -> str | None:
         """Tells this folder from a copy of it. No archive can choose an inode or a change time."""

@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
+from coral.spending import Caps, Spending, dollars
 from coral.text import count, format_duration, format_score, inert, one_line, table
 from coral.types import Attempt
 
@@ -71,6 +72,7 @@ def attempt_text(attempt: Attempt, more: dict[str, Any] | None = None) -> str:
         "Metadata": json.dumps(metadata, ensure_ascii=False) if metadata else "",
         "Feedback": attempt.feedback,
         "Hidden": json.dumps(more["hidden"], ensure_ascii=False) if more.get("hidden") else "",
+        "Spent": str(Spending(**more["spent"])) if more.get("spent", {}).get("calls") else "",
         "Logs": more.get("eval_logs", ""),
         "Details": more.get("diagnostics", ""),
     }
@@ -94,6 +96,7 @@ def status_report(status: dict[str, Any]) -> str:
         "Attempts": ", ".join(
             [f"{status['attempts']:,}", *(f"{n:,} {what}" for what, n in others.items() if n)]
         ),
+        "Spent": spending_text(status),
         "Seed": score_text(seed) if seed else "",
         "Best": f"{score_text(best)} by {best.agent_id} at {best.commit_hash[:SHORT]}"
         if best
@@ -105,7 +108,17 @@ def status_report(status: dict[str, Any]) -> str:
     return f"{_fields(summary)}\n\n{agent_table(status['agents'], caveats(best) if best else [])}"
 
 
+def spending_text(status: dict[str, Any]) -> str:
+    spent = Spending(**status["spent"])
+    if not status["caps"]:
+        return str(spent) if spent.calls else ""
+    caps = Caps(**status["caps"])
+    tokens = f" or {count(caps.tokens, 'token')}" if spent.unpriced_tokens or not caps.unpriced_only else ""
+    return f"{spent}; the cap is {dollars(caps.cost_usd)}{tokens}"
+
+
 def agent_table(agents: Sequence[dict[str, Any]], marks: Sequence[str]) -> str:
+    metered = any(agent["spent"]["calls"] for agent in agents)
     rows = (
         (
             agent["id"],
@@ -113,6 +126,7 @@ def agent_table(agents: Sequence[dict[str, Any]], marks: Sequence[str]) -> str:
             f"{agent['turns']:,}",
             f"{agent['attempts']:,}",
             format_score(agent["best_score"]),
+            *[f"{Spending(**agent['spent']).tokens:,}", dollars(agent["spent"]["cost_usd"])] * metered,
             one_line(
                 agent["last_problem"]
                 or (count(agent["mail"], "message") + " waiting" if agent["mail"] > 1 else "")
@@ -121,7 +135,7 @@ def agent_table(agents: Sequence[dict[str, Any]], marks: Sequence[str]) -> str:
         for agent in agents
     )
     best = "BEST" + (f" ({', '.join(marks)})" if marks else "")
-    return table(("AGENT", "STATE", "TURNS", "ATTEMPTS", best, "NOTE"), rows)
+    return table(("AGENT", "STATE", "TURNS", "ATTEMPTS", best, *["TOKENS", "COST"] * metered, "NOTE"), rows)
 
 
 def run_table(statuses: Sequence[dict[str, Any]], verbose: bool) -> str:

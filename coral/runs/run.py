@@ -8,13 +8,14 @@ import time
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from coral.errors import CoralError
 from coral.ledger import schema
 from coral.ledger.state import State
 from coral.runs.finding import all_runs, find_run
 from coral.runs.folder import RunFolder
+from coral.runs.trajectory import Entry, read_entries
 from coral.types import Attempt
 
 _STARTING_SECONDS = 30
@@ -47,6 +48,7 @@ class Run:
     def details(self, attempt: Attempt, *, diff: bool = False) -> dict[str, Any]:
         """What the operator may know of an attempt beyond what agents do."""
         details = self.state.withheld(attempt.commit_hash)
+        details["spent"] = vars(self.state.spending(f"attempt/{attempt.commit_hash}"))
         if (logs := self.folder.eval_logs / attempt.commit_hash).is_dir():
             details["eval_logs"] = str(logs)
         if diff:
@@ -80,6 +82,24 @@ class Run:
         self._ask("stop", now=now)
         while self.folder.is_live():
             time.sleep(0.02)
+
+    def stop_agent(self, agent_id: str) -> None:
+        """It stays stopped, across resumes too, until it is restarted."""
+        self._ask("steer", agent=agent_id, held=True, session=None)
+        while (
+            self._ask("activity")["agents"][agent_id] not in ("held", "stopped")
+            and self.state.agent(agent_id).held
+        ):
+            time.sleep(0.05)
+
+    def restart_agent(self, agent_id: str, session: Literal["fork", "new"] | None = None) -> None:
+        self._ask("steer", agent=agent_id, held=False, session=session)
+
+    def trajectory(self, agent_id: str, turn: str = "", *, follow: bool = False) -> Iterator[Entry]:
+        """An agent's steps, or those of the turn whose id starts with `turn`."""
+        path = self.folder.trajectory(self.state.agent(agent_id).id)
+        entries = read_entries(path, lambda: follow and self.folder.is_live())
+        return (entry for entry in entries if entry["turn"].startswith(turn))
 
     def export(self, attempt: Attempt, branch: str, *, force: bool = False) -> None:
         from coral.store.repository import GitStore
@@ -149,11 +169,14 @@ def status_of(folder: RunFolder, state: State, activity: dict[str, Any] | None) 
         "seconds": round(seconds, 3),
         "attempts": sum(agent.attempts for agent in agents),
         "real_attempts": sum(agent.real_attempts for agent in agents),
+        "spent": vars(state.spending("run")),
+        "caps": run.caps,
         "seed": seed and vars(seed),
         "best": best and vars(best),
         "agents": [
             {
                 **vars(agent),
+                "spent": vars(state.spending(f"agent/{agent.id}")),
                 "mail": mail.get(agent.id, 0),
                 "state": activity["agents"].get(agent.id, "starting") if activity else "stopped",
             }

@@ -6,10 +6,11 @@ import marshal
 import os
 import socket
 
-from coral.sandbox import paths
+from coral.errors import Refused
+from coral.sandbox import files, paths
 from coral.sandbox.agent.worktree import Worktree
 from coral.sandbox.channel import start_thread
-from coral.sandbox.tunnel import start_proxy
+from coral.sandbox.tunnel import forward_port, start_proxy
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,6 +44,8 @@ def agent_handlers(channel: Channel, processes: Processes) -> Handlers:
         if request["proxy"]:
             local = "localhost,127.0.0.1,::1"
             os.environ.update(start_proxy(channel), no_proxy=local, NO_PROXY=local)
+        if request["gateway"]:
+            forward_port(channel, paths.GATEWAY_PORT, "gateway", half_close=False)
         worktree.prepare(request["head"], request["branch"])
         listener = socket.socket(socket.AF_UNIX)
         listener.bind(paths.AGENT_SOCKET)
@@ -50,4 +53,12 @@ def agent_handlers(channel: Channel, processes: Processes) -> Handlers:
         start_thread(accept_forever, listener)
         stream.send()
 
-    return {"prepare": prepare}
+    def furnish(stream: Stream, request: Message) -> None:
+        """The host never writes in an agent's folders itself, since a link there could lead anywhere."""
+        try:
+            files.receive_files(stream, paths.HOME, keep_link=files.any_link)
+        except PermissionError as error:
+            raise Refused(f"its home cannot be written: {error}") from error
+        stream.send()
+
+    return {"prepare": prepare, "furnish": furnish}

@@ -20,7 +20,7 @@ from coral.sandbox.grading import guard, link, relay, verdicts
 from coral.sandbox.grading.witness import Witness
 from coral.sandbox.limits import LimitWatch
 from coral.sandbox.supervisor import pump_then_exit
-from coral.sandbox.wire import MAX_MESSAGE, take_stdio
+from coral.sandbox.wire import MAX_MESSAGE, shorten, take_stdio
 from coral.types import Score, ScoreBundle, Task
 
 if TYPE_CHECKING:
@@ -155,13 +155,7 @@ def _as_json(value: Any) -> Any:
 
 
 def _shorten(value: object) -> str:
-    text = str(value).encode(errors="replace").decode()
-    cut = len(text) - _MAX_TEXT
-    return (
-        f"{text[: _MAX_TEXT // 2]}\n[{cut} characters left out]\n{text[-_MAX_TEXT // 2 :]}"
-        if cut > 0
-        else text
-    )
+    return shorten(str(value).encode(errors="replace").decode(), _MAX_TEXT)
 
 
 def _send_logs(stream: Stream, folder: str) -> None:

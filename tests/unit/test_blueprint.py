@@ -5,6 +5,7 @@ from coral.blueprint.definition import all_keys
 from coral.blueprint.grants import Consent, requests_of
 from coral.blueprint.loader import load_blueprint
 from coral.blueprint.places import Places
+from coral.blueprint.team import check_team, harnesses_of
 from coral.errors import CoralError
 from coral.settings import Settings
 from tests.lab import git, write_files
@@ -132,7 +133,9 @@ def test_a_missing_or_clashing_path_is_named(load, text, message):
 
 
 def test_every_key_has_exactly_one_class():
-    assert sorted([*grants.INERT, *grants.GRANTABLE, *grants.HOST_PATHS]) == sorted(all_keys())
+    assert sorted([*grants.INERT, *grants.TEAM_KEYS, *grants.GRANTABLE, *grants.HOST_PATHS]) == sorted(
+        all_keys()
+    )
 
 
 def asked(blueprint):
@@ -155,13 +158,17 @@ GREEDY = {
         for key, value in {"cpus": "64", "memory": "1T", "pids": "99999", "disk": "1T"}.items()
     },
     "sandbox.image": "own",
+    "agents.research": "true",
+    "agents.assignments": "[{count: 9}, {count: 9}]",
+    "run.stop.max_cost_usd": "20.5",
+    "run.stop.max_tokens": "1e9",
     "sandbox.gpus": "all",
     "sandbox.allow_hosts": "[example.com]",
     "sandbox.secrets": "[KEY]",
 }
 
 
-@pytest.mark.parametrize("key", [*grants.GRANTABLE, *grants.HOST_PATHS])
+@pytest.mark.parametrize("key", [*grants.GRANTABLE, *grants.HOST_PATHS, "agents.count", "agents.assignments"])
 def test_a_grantable_key_needs_a_grant_unless_the_operator_set_it(load, key):
     *sections, last = key.split(".")
     text = "".join(f"{name}: {{" for name in sections) + f"{last}: {GREEDY[key]}" + "}" * len(sections)
@@ -207,3 +214,50 @@ def test_indirect_ways_out_of_the_folder_are_requests(load, tmp_path, way):
         load("workspace: {repo_path: inside, data: [%s]}" % ("data" if way == "data link" else ""))
     )
     assert request.name.startswith(f"path:{outside}")
+
+
+def team(blueprint):
+    check_team(blueprint.definition, blueprint.origins)
+    return [
+        (harness.name, harness.setup.model, harness.setup.effort, dict(harness.setup.options))
+        for harness in harnesses_of(blueprint.definition).values()
+    ]
+
+
+def test_assignments_inherit_what_their_runtime_can_use(load):
+    text = "agents:\n  runtime: Claude\n  model: opus\n  effort: high\n  runtime_options: {fast_mode: true}\n"
+    text += "  assignments: [{count: 2}, {runtime: openai}, {runtime: pi-agent, model: a/b, effort: low}]"
+    assert team(load(text)) == [
+        *[("claude_code", "opus", "high", {})] * 2,
+        ("codex", "gpt-5.4", "high", {"fast_mode": True}),
+        ("pi", "a/b", "low", {}),
+    ]
+
+
+def test_a_runtime_is_told_from_the_model_and_a_replaced_one_takes_its_program_along(load):
+    assert team(load("")) == [("claude_code", "sonnet", "", {})]
+    assert team(load("", "agents.model=gpt-5")) == [("codex", "gpt-5", "", {})]
+    own = "agents: {runtime_options: {command: python 'my agent.py'}}"
+    assert team(load(own)) == [("command", "", "", {"command": ["python", "my agent.py"]})]
+    assert team(load(own, "agents.runtime=codex")) == [("codex", "gpt-5.4", "", {})]
+
+
+@pytest.mark.parametrize(
+    ("agents", "message"),
+    [
+        ("runtime: cloud", "should be one of claude_code"),
+        (
+            "runtime: my.module:Agent",
+            "task.yaml:5: the runtime my.module:Agent would run .* `runtime: command`",
+        ),
+        ("runtime: deepseek", "dsh has no adapter"),
+        ("runtime: command", "agents have no program"),
+        ("runtime_options: {fast_mode: true}", "claude_code has no option fast_mode"),
+        ("assignments: [{runtime: codex, runtime_options: {web_search: true}}]", "needs `agents.research"),
+        ("assignments: [{modle: x}]", "Did you mean model"),
+        ("model: --help", "a model's name"),
+    ],
+)
+def test_a_team_that_cannot_run_is_named(load, agents, message):
+    with pytest.raises(CoralError, match=message):
+        team(load(f"agents:\n  {agents}"))

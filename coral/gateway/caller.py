@@ -1,0 +1,48 @@
+"""Who is calling a model. It is fixed by the channel that a call arrives on, never by the call."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+
+from coral.gateway.screening import Rejection
+
+MAX_REQUEST = 32 * 1024**2
+_MAX_HELD = 2 * MAX_REQUEST
+
+
+@dataclass
+class Caller:
+    id: str
+    """`agent/ID`, or `grader`."""
+    models: Collection[str]
+    research: bool = False
+    on_refusal: Callable[[str, str], object] = lambda subject, reason: None
+    turn_id: str | None = None
+    may_call: Callable[[str], bool] = lambda model: True
+    """Asked before each call. After a no, the call is held until its client goes away."""
+
+    last_active: float = 0
+    last_status: int = 0
+    """The upstream's answer to its latest call."""
+    _waiting: str = ""
+    _waiting_until: float = 0
+    _held: int = 0
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def waiting(self) -> str:
+        """Why the gateway is holding one of its calls back, if it is."""
+        return self._waiting if time.monotonic() < self._waiting_until else ""
+
+    def note_wait(self, reason: str, seconds: float) -> None:
+        self._waiting, self._waiting_until = reason, time.monotonic() + seconds + 0.5
+
+    def hold(self, size: int) -> None:
+        """Counts bytes of its requests that are in the host's memory. A negative size gives them back."""
+        with self._lock:
+            self._held += size
+            if size > 0 and self._held > _MAX_HELD:
+                raise Rejection(503, f"Its open requests hold over {_MAX_HELD >> 20} MiB. Try again.")

@@ -1,0 +1,2 @@
+# Unprivileged. The step's files are all that it adds.
+true
