@@ -43,6 +43,7 @@ class Seen:
     headers: dict
     body: dict
     hung_up: object
+    write: object
 
     @property
     def history(self):
@@ -149,7 +150,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         headers = {name.lower(): value for name, value in self.headers.items()}
-        seen = Seen(self.path, headers, body, self.hung_up)
+        seen = Seen(self.path, headers, body, self.hung_up, self.chunk)
         self.server.seen.append(seen)
         answer = self.server.script(seen)
         if answer is None:
@@ -177,10 +178,13 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         for number, event in enumerate(events):
             name = f"event: {event['type']}\n" if "type" in event else ""
             data = f"{name}data: {event if event == '[DONE]' else json.dumps(event)}\n\n".encode()
-            self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+            self.chunk(data)
             if number == 0 and answer.midway:
                 answer.midway(seen)
-        self.wfile.write(b"0\r\n\r\n")
+        self.chunk(b"")
+
+    def chunk(self, data):
+        self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
 
     def begin(self, status, headers):
         self.send_response(status)

@@ -211,5 +211,5 @@ def _suggest(name: str, only: set[str] | None = None) -> str:
         f"{section}.{match}".lstrip(".")
         for match in difflib.get_close_matches(last.lower(), siblings, 1, 0.7)
     ]
-    close += [key for key in known if key.rpartition(".")[2] == last]
-    return f"Did you mean {close[0]}?" if close else f"The keys here are {', '.join(siblings)}."
+    close = close or [key for key in known if key.rpartition(".")[2] == last]
+    return f"Did you mean {' or '.join(close)}?" if close else f"The keys here are {', '.join(siblings)}."

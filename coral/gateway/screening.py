@@ -17,8 +17,9 @@ UNSTATED_OUTPUT = 128_000
 _STORED_STATE = ("previous_response_id", "conversation", "prompt", "background")
 _OUTPUT_LIMITS = ("max_tokens", "max_output_tokens", "max_completion_tokens")
 # Where messages nest. Not a tool call's arguments or a tool's schema, which may say anything.
-_NESTING = ("content", "output", "source", "system", "file", "tools", "tool", "definition")
+_NESTING = {"content", "output", "source", "file", "tool"}
 _LINKS = ("url", "image_url", "file_url", "video_url", "audio_url")
+_TELLING = {*_LINKS, "file_id", "id", "tools", "definition"}
 
 
 class Rejection(Exception):
@@ -55,11 +56,10 @@ def screen(api: Api, raw: bytes, models: Collection[str], research: bool) -> Scr
     fields = api.fields | RESEARCH_FIELDS if research else api.fields
     body = {name: value for name, value in sent.items() if name in fields}
     withheld = [name for name in sent if name not in fields and sent[name] is not None]
-    for holder in (body, *_parts(body.get("messages")), *_parts(body.get("input"))):
-        _check_references(holder, research)
-        withheld += _withhold_tools(holder, api, research)
-    for part in _parts([body.get("system"), body.get("instructions")]):
+    withheld += _withhold_tools(body, api, research)
+    for part in _telling_parts([body.get(name) for name in ("messages", "input", "system", "instructions")]):
         _check_references(part, research)
+        withheld += _withhold_tools(part, api, research)
     if withheld and body.get("tools") == []:
         body = {name: value for name, value in body.items() if name not in ("tools", "tool_choice")}
 
@@ -93,19 +93,23 @@ def _parse(raw: bytes) -> dict[str, Any]:
     return sent
 
 
-def _parts(value: object) -> Iterator[dict[str, Any]]:
-    """Each message, and each block inside one. What the caller removes from a part is not visited."""
-    if isinstance(value, list):
-        for item in value:
-            yield from _parts(item)
-    elif isinstance(value, dict):
-        yield value
-        for name in value.keys() & _NESTING:
-            yield from _parts(value[name])
+def _telling_parts(messages: list[object]) -> Iterator[dict[str, Any]]:
+    """The messages, and blocks inside them, that may hold more than words. What is removed is not visited."""
+    waiting = list(messages)
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, list):
+            waiting += value
+        elif isinstance(value, dict):
+            if not _TELLING.isdisjoint(value):
+                yield value
+            for name in value:
+                if name in _NESTING:
+                    waiting.append(value[name])
 
 
 def _check_references(part: dict[str, Any], research: bool) -> None:
-    if part.get("file_id") or part.get("type") == "item_reference":
+    if part.get("file_id") or part.get("type") == "item_reference" or part.keys() == {"id"}:
         raise Rejection(
             403, "What is stored with the provider is out of reach. Send the content itself.", "a stored file"
         )

@@ -13,8 +13,9 @@ from pathlib import Path
 
 import docker
 
-from coral.text import table
+from coral.text import count, table
 from tests.benchmarks.growth import grow
+from tests.benchmarks.streams import time_first_byte
 from tests.lab import Lab, eventually
 
 NO_OP = "def evaluate(self):\n    return 1.0"
@@ -141,6 +142,13 @@ def bench_start(lab):
     record("start until 8 agents run", median, "ms", statistics.median(floors), "1,500 ms", median <= 1500)
 
 
+def bench_gateway(lab):
+    for size, streams in ((50, 1), (50, 32), (500, 32)):
+        through, direct = time_first_byte(lab, size * 1000, streams)
+        measure = f"added time to first byte, {size} kB, {count(streams, 'stream')} (floor: direct)"
+        record(measure, through - direct, "ms", direct, "5 ms", through - direct <= 5)
+
+
 def bare_containers(image, count):
     """The time to start that many containers at once, each running `python -c pass`."""
     with contextlib.closing(docker.from_env()) as client, ThreadPoolExecutor(count) as threads:
@@ -246,6 +254,7 @@ def main():
         "call": bench_call,
         "rate": bench_rate,
         "start": bench_start,
+        "gateway": bench_gateway,
         "grown": bench_grown,
     }
     for name in sys.argv[1:] or benches:

@@ -16,8 +16,8 @@ MODELS = {"claude": "claude-sonnet-4-5", "codex": "gpt-5.5"}
 # In two halves, so that the search does not find its own command.
 SEARCH = (
     f"k={DUMMY_KEY[:9]}; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline > /tmp/seen; env >> /tmp/seen; "
-    f"echo hits=$(grep -rlF ${{k}}{DUMMY_KEY[9:]} /tmp /home /workspace /coral /etc 2> /dev/null | wc -l) "
-    "control=$(grep -c coral-gateway /tmp/seen | sed 's/^[1-9].*/yes/')"
+    f"echo hits=$(command grep -rlF ${{k}}{DUMMY_KEY[9:]} /tmp /home /workspace /coral /etc | wc -l) "
+    "control=$(command grep -c coral-gateway /tmp/seen | sed 's/^[1-9].*/yes/')"
 )
 
 

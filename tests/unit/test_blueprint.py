@@ -29,7 +29,10 @@ def load(tmp_path, monkeypatch):
     ("text", "message"),
     [
         ("grader:\n  timout: 5", "task.yaml:5: there is no key grader.timout. Did you mean grader.timeout?"),
-        ("timeout: 5", "task.yaml:4: there is no key timeout. Did you mean grader.timeout?"),
+        (
+            "timeout: 5",
+            "task.yaml:4: there is no key timeout. Did you mean agents.timeout or grader.timeout?",
+        ),
         ("agents:\n  count: many", 'task.yaml:5: agents.count is "many", but should be a whole number.'),
         ("agents:\n  count: true", "task.yaml:5: agents.count is true, but should be a number."),
         ("agents:\n  count: 0", "task.yaml:5: agents.count is 0, but should be greater than or equal to 1."),
