@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import sqlite3
 import threading
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from coral.faults import is_disk_full
 from coral.ledger.state import State
 from coral.ledger.writer import Ledger
 from coral.runs.folder import RunFolder
+from coral.runs.scopes import Scopes
 from coral.sandbox.channel import start_thread
 from coral.settings import Settings
 from coral.spending import Caps
@@ -85,6 +87,10 @@ class RunContext:
             asked.gpus,
         )
 
+    @functools.cached_property
+    def scopes(self) -> Scopes:
+        return Scopes(self.folder, self.state, self.seed, self.definition.sharing.attempts)
+
     @property
     def caps(self) -> Caps:
         stop, own = self.definition.run.stop, self.settings
@@ -98,6 +104,12 @@ class RunContext:
             error = self.disk_full()
         self.ending.request("error", str(error), Haste.NOW, error)
         self.log.error("run failed", exc_info=error)
+
+    def cut_short(self) -> CoralError:
+        reached = self.caps.reached(self.state.spending("run"))
+        return CoralError(
+            f"The run was stopped while its seed was being graded{f': {reached[1]}' if reached else ''}."
+        )
 
     def disk_full(self) -> CoralError:
         return CoralError(

@@ -47,6 +47,8 @@ class ScoreBundle(_Record):
     is_public: bool = True
     feedback: str | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
+    public_feedback: str | None = None
+    """Shown to agents when the rest is not public."""
 
     def get(self, name: str) -> Score | None:
         return self.scores.get(name)
@@ -90,6 +92,11 @@ class Attempt(_Record):
     """Why there is no score."""
     sealed: bool = True
     self_reported: bool = False
+    shared_state_hash: str | None = None
+    parent_shared_state_hash: str | None = None
+    """Checkpoints of notes and skills: when this attempt was submitted, and when its parent was."""
+    packages: str | None = None
+    """Names the set of Python packages that its agent had added."""
     metadata: dict[str, Any] = field(default_factory=dict)
     """The grader's, plus `budget_class`."""
 

@@ -2,7 +2,23 @@
 # $1 and $2 are the sandbox's uid and gid: many programs fail for a user who has no name.
 /opt/coral/python -I -S -m compileall -q -f --invalidation-mode unchecked-hash /opt/coral/lib
 cp /opt/coral/lib/coral/sandbox/agent/client.py /opt/coral/bin/coral
-chmod 755 /opt/coral/bin/coral
 sed -i "/^[^:]*:[^:]*:$1:/d" /etc/passwd
 echo "coral:x:$1:$2::/home/coral:/bin/bash" >> /etc/passwd
 grep -q "^[^:]*:[^:]*:$2:" /etc/group || echo "coral:x:$2:" >> /etc/group
+# An agent has no network, so what it would install by habit goes through the host.
+cat > /opt/coral/bin/uv <<'END'
+#!/bin/sh
+case "${CORAL_AGENT_ID:+agent} $1 $2" in
+"agent pip install") shift 2; exec coral add "$@" ;;
+"agent add "*) shift; coral add "$@" && exec /opt/tools/bin/uv add --frozen --quiet "$@" ;;
+*" sync "*) echo "The environment is ready. Add a package with: coral add NAME" >&2 ;;
+*) exec /opt/tools/bin/uv "$@" ;;
+esac
+END
+cat > /opt/coral/bin/pip <<'END'
+#!/bin/sh
+[ "${CORAL_AGENT_ID:+agent} $1" = "agent install" ] && shift && exec coral add "$@"
+exec /opt/env/bin/python -m pip "$@"
+END
+printf '#!/bin/sh\necho "coral: a sandbox has no Docker engine." >&2\nexit 125\n' > /opt/coral/bin/docker
+chmod 755 /opt/coral/bin/*

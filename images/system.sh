@@ -6,7 +6,7 @@ python=$(command -v python3) && "$python" -c 'import sys, ensurepip; sys.exit(sy
 }
 mkdir -p /opt/coral/bin /coral/public /coral/private
 ln -sf "$("$python" -c 'import os, sys; print(os.path.realpath(sys.executable))')" /opt/coral/python
-for folder in /opt/env /opt/harness /opt/setup /opt/task /workspace /home/coral; do
+for folder in /opt/env /opt/harness /opt/setup /opt/task /opt/tools /workspace /home/coral; do
     mkdir -p $folder
     chown "$1:$1" $folder
 done

@@ -7,6 +7,7 @@ EVAL_LOGS = "/tmp/eval_logs"
 
 PUBLIC = "/coral/public"
 DATA = PUBLIC + "/data"
+PACKAGES = PUBLIC + "/packages"
 STORE = PUBLIC + "/repo.git"
 PRIVATE = "/coral/private"
 
@@ -16,6 +17,8 @@ CA_BUNDLE = "/opt/coral/ca.pem"
 ENVIRONMENT = "/opt/env"
 ENVIRONMENT_PYTHON = ENVIRONMENT + "/bin/python"
 SETUP_OUTPUT = "/opt/setup/files"
+ADDED_PACKAGES = "/dev/shm/coral-packages"
+"""A link into PACKAGES, which the environment's Python looks behind."""
 HARNESS = "/opt/harness"
 GRADER_SOURCE = "/opt/task"
 

@@ -118,15 +118,17 @@ class Processes:
         self._standing_by[tuple(argv)] = self.start(argv, request["cwd"], {**os.environ, **request["env"]})
         stream.send()
 
+    def dismiss_standby(self) -> None:
+        while self._standing_by:
+            self._standing_by.popitem()[1].signal(signal.SIGKILL)
+
     def handle_spawn(self, stream: Stream, request: Message) -> None:
         """Replies `{pid}` or `{errno}`, takes BYTES for input, sends output and finally `{exit}`."""
         env = {**(os.environ if request.get("inherit_env", True) else {}), **request.get("env", {})}
-        early = self._standing_by.pop(tuple(request["argv"]), None)
-        if early and env != dict(os.environ):
-            early.signal(signal.SIGKILL)
-            early = None
+        if tuple(request["argv"]) in self._standing_by and env != dict(os.environ):
+            self.dismiss_standby()
         try:
-            process = early or self.start(
+            process = self._standing_by.pop(tuple(request["argv"]), None) or self.start(
                 request["argv"], request["cwd"], env, request.get("merge_output", False)
             )
         except OSError as error:

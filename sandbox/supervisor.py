@@ -12,6 +12,11 @@ from coral.sandbox.limits import LimitWatch
 from coral.sandbox.processes import Processes
 from coral.sandbox.wire import take_stdio
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from coral.sandbox.channel import Stream
+    from coral.sandbox.wire import Message
+
 
 def pump_then_exit(channel: Channel) -> None:
     """The kernel ends every process of a container when its first one exits."""
@@ -34,8 +39,14 @@ def main() -> None:
         handlers = agent_handlers(channel, processes)
     else:
         from coral.sandbox.grading.mirror import submission_handlers
+        from coral.sandbox.packages import use_packages
 
-        handlers = submission_handlers(limits)
+        def add_packages(stream: Stream, request: Message) -> None:
+            processes.dismiss_standby()  # It started without them.
+            use_packages(request["key"])
+            stream.send()
+
+        handlers = {**submission_handlers(limits), "packages": add_packages}
     channel.handlers = {
         "spawn": processes.handle_spawn,
         "standby": processes.handle_standby,

@@ -160,8 +160,10 @@ class Lab:
         assert "Traceback" not in errors and errors.count("coral: ") == 1, errors
         return errors[errors.index("coral: ") :]
 
-    def validate(self, task, *arguments, **options):
-        result = self.coral("validate", task, "--json", *arguments, code=None, **options)
+    def validate(self, task, *arguments, quick=True, **options):
+        result = self.coral(
+            "validate", task, "--json", *["--quick"] * quick, *arguments, code=None, **options
+        )
         assert result.code == (1 if result.json["score"] is None else 0), result
         return result.json
 

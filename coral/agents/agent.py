@@ -8,7 +8,6 @@ import uuid
 from collections.abc import Callable
 from typing import Literal
 
-from coral.agents import prompts
 from coral.agents.driver import ACTOR, Driver
 from coral.agents.pacing import Pacing
 from coral.agents.quarters import Quarters
@@ -17,15 +16,19 @@ from coral.agents.turn import TurnEnd
 from coral.context import RunContext
 from coral.engine.client import EngineError
 from coral.engine.sandbox import FINISHED, Sandbox
+from coral.errors import Refused
 from coral.gateway.caller import Caller
 from coral.harnesses.base import Harness, Step
 from coral.ledger import events
 from coral.ledger.chain import Envelope
+from coral.research import prompts
+from coral.research.agenda import Agenda
+from coral.research.moving import migrate
 from coral.text import format_duration
 
 _BRIEF_TURN_SECONDS = 5
 _FIRST_TRIES = 3
-_REJECTED = (400, 413)
+_REJECTED = (400, 403, 413)
 
 
 class Agent:
@@ -37,6 +40,7 @@ class Agent:
         quarters: Quarters,
         requests: AgentRequests,
         caller: Caller,
+        agenda: Agenda,
     ) -> None:
         self.id = agent_id
         self.harness = harness
@@ -47,11 +51,15 @@ class Agent:
         self._quarters = quarters
         self._requests = requests
         self._caller = caller
-        self._driver = Driver(context, agent_id, harness, caller, requests)
+        self._driver = Driver(context, agent_id, harness, caller, requests, agenda.brief(agent_id))
+        self._agenda = agenda
+        self._waiting_for: str | None = None
+        self._overstayed = False
+        requests.check_may_submit = self._check_may_submit
         self._pacing = Pacing(context.definition.agents)
         self._state = "starting"
         self._wake = threading.Event()
-        self._retired = self._cut_short = self._steered = self._expects_result = self._has_worked = False
+        self._retired = self._cut_short = self._steered = False
 
     @property
     def state(self) -> str:
@@ -64,7 +72,7 @@ class Agent:
         self._wake.set()
 
     def on_graded(self) -> None:
-        if self._expects_result:
+        if self._waiting_for:
             self._wake.set()
 
     def retire(self) -> None:
@@ -112,13 +120,17 @@ class Agent:
             self._steered = self._cut_short = False
             self.halted, self._pacing = None, Pacing(self._context.definition.agents)
             self._quarters.close()
+        if self._context.state.agent(self.id).destination:
+            self._move()
         if self.halted or self._context.state.agent(self.id).held:
             self._quarters.close()
+            with self._context.ledger.transaction():
+                self._agenda.excuse(self.id)
             return self._wait("halted" if self.halted else "held")
         sandbox = self._quarters.open()
         inputs = self._mail()
         if not inputs:
-            return self._wait("awaiting result")
+            return self._wait(str(self._waiting_for))
         if self._retired:
             return None
         submitted, began = self._requests.submitted, time.monotonic()
@@ -129,6 +141,31 @@ class Agent:
             steady = time.monotonic() - began >= _BRIEF_TURN_SECONDS or self._has_yielded()
             self._rest(end, fruitful=self._requests.submitted > submitted or (steady and not end.failure))
         return None
+
+    def _move(self) -> None:
+        self._state, self._overstayed = "migrating", False
+        self._quarters.detach()
+        if not self._retired:  # Otherwise it may have been cut off before its clone could stand alone.
+            with self._requests.submitting:
+                migrate(self._context, self._agenda, self.id)
+
+    def _check_may_submit(self) -> None:
+        """A plain program may never end its turn, so it gets one more attempt before it is moved."""
+        self._agenda.check_may_submit()
+        if not self.harness.has_sessions and (island := self._context.state.agent(self.id).destination):
+            if self._overstayed and self._driver.turn:
+                self._driver.turn.interrupt()
+                raise Refused(
+                    f"You are moving to {island}. Your files are kept; submit them in your next turn."
+                )
+            self._overstayed = True
+
+    def _has_ever_worked(self) -> bool:
+        """If so, whatever is wrong may pass. If not, it is most likely a mistake in the task."""
+        row, spent = self._context.state.agent(self.id), self._context.state.spending(self._caller.id)
+        return bool(
+            spent.calls > spent.estimated_calls or (self.harness.setup.own_login and row.told) or row.attempts
+        )
 
     def _has_yielded(self) -> bool:
         return bool(self._driver.turn and self._driver.turn.interrupted)
@@ -141,35 +178,32 @@ class Agent:
     def _rest(self, end: TurnEnd, *, fruitful: bool) -> None:
         """A message from outside cuts a rest short."""
         seconds = self._pacing.rest(fruitful)
-        if self.harness.has_sessions and not self._has_worked and self._pacing.fruitless >= _FIRST_TRIES:
-            self.halted = end.failure or "its model never answered"
-        elif end.failure and not fruitful and (pause := self._pacing.pause_after_crash()):
-            # The fault may lie in the session's history, which every call sends again.
-            self._driver.forget_session = self._caller.last_status in _REJECTED
+        upstream_busy = self._caller.last_status == 429 or self._caller.last_status >= 500
+        if self._pacing.unanswered >= _FIRST_TRIES and not upstream_busy and not self._has_ever_worked():
+            self.halted = end.failure
+        elif end.failure and not (fruitful or upstream_busy) and (pause := self._pacing.pause_after_crash()):
             self._context.ledger.append(events.AgentPaused(agent_id=self.id, seconds=pause), ACTOR)
             self._wait("paused", pause)
         elif seconds:
             self._wait("resting", seconds)
 
     def _mail(self) -> list[Envelope]:
-        """An empty mailbox gets a prompt to carry on, once a model's attempts have their results."""
         state = self._context.state
         with self._context.ledger.transaction():
             inputs = state.mailbox(self.id)
-            waits = not inputs and self.harness.has_sessions
-            self._expects_result = waits and any(attempt.agent_id == self.id for attempt in state.pending())
-            if inputs or self._expects_result:
-                return inputs
-            return [self._tell(prompts.carry_on(state.attempt(state.agent(self.id).head)))]
+            self._waiting_for = None if inputs else self._agenda.when_idle(self.id)
+            return inputs or state.mailbox(self.id)
 
     def _take_turn(self, sandbox: Sandbox, inputs: list[Envelope]) -> TurnEnd:
         context, turn_id, began = self._context, str(uuid.uuid4()), time.monotonic()
         self._state = "working"
         context.log.info("turn started", agent=self.id, inputs=len(inputs))
-        end = self._driver.run(sandbox, turn_id, _prompt(inputs), self._wake.is_set, lambda: self._cut_short)
+        # The upstream may be rejecting something in the session's history, which every call sends again.
+        on_trial = self._pacing.unanswered % 3 == 2 and self._caller.last_status in _REJECTED
+        end = self._driver.run(sandbox, turn_id, inputs, self._wake.is_set, lambda: self._cut_short, on_trial)
         seconds = time.monotonic() - began
         heard = bool(self._driver.turn and self._driver.turn.heard)
-        self._has_worked |= heard
+        self._pacing.unanswered = self._pacing.unanswered + 1 if end.failure and not heard else 0
         lost_engine = sandbox.stopped and sandbox.stopped.reason == "engine"
         cancelled = self._cut_short or lost_engine or (end.failure and context.ending.haste)
         outcome: Literal["cancelled", "failed", "completed"]
@@ -205,21 +239,8 @@ class Agent:
             self._context.log.warning("sandbox stopped", agent=self.id, output=output)
             with self._context.ledger.transaction():
                 event = events.SandboxStopped(agent_id=self.id, reason=stop.reason, detail=stop.detail)
-                self._tell(
-                    prompts.sandbox_stopped(stop.detail), self._context.ledger.append(event, ACTOR)["id"]
-                )
+                cause = self._context.ledger.append(event, ACTOR)["id"]
+                self._agenda.tell([self.id], prompts.sandbox_stopped(stop.detail), cause)
         if stop.reason == "disk" and self._quarters.began_over_disk_limit:
             self.halted = "it went on writing while over its disk limit (sandbox.disk)"
         self._quarters.close()
-
-    def _tell(self, text: str, *causes: str) -> Envelope:
-        message = events.MessageSent.of_text(prompts.SENDER, [self.id], text)
-        return self._context.ledger.append(message, prompts.SENDER, causes)
-
-
-def _prompt(inputs: list[Envelope]) -> str:
-    def text_of(message: Envelope) -> str:
-        text = "\n".join(part["text"] for part in message["data"]["content"])
-        return text if message["actor"] == prompts.SENDER else f"A message from the operator:\n{text}"
-
-    return "\n\n".join(map(text_of, inputs)) + "\n"

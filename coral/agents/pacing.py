@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections import deque
 
-from coral.blueprint.definition import AgentsSection
+from coral.blueprint.agents import AgentsSection
 
 _FIRST_REST_SECONDS = 0.25
 _LONGEST_REST_SECONDS = 60
@@ -15,6 +15,8 @@ class Pacing:
     def __init__(self, agents: AgentsSection) -> None:
         self.fruitless = 0
         """Turns in a row that did no work."""
+        self.unanswered = 0
+        """Turns in a row that failed before the model had answered."""
         self._agents = agents
         self._crashes: deque[float] = deque(maxlen=agents.restart_burst_threshold)
 

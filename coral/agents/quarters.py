@@ -14,10 +14,11 @@ from coral.engine import disk
 from coral.engine.sandbox import Sandbox, Stop
 from coral.engine.spec import Image, Mount, Spec, sandbox_user
 from coral.errors import CoralError, Refused
-from coral.harnesses.base import GATEWAY_VARIABLES, Harness
-from coral.sandbox import paths
+from coral.harnesses.base import DUMMY_KEY, GATEWAY_VARIABLES, Harness
+from coral.sandbox import files, paths
 from coral.text import format_size, one_line
 
+_LINKED = ("notes", "skills", "attempts", "eval_logs", "roles")
 _PREPARE_SECONDS = 600
 _ROOM_TO_CLEAN_UP = 16 * 1024**2
 
@@ -74,6 +75,16 @@ class Quarters:
                 sandbox.explain(error)
         return self.sandbox
 
+    def detach(self) -> None:
+        """Closes the sandbox, once the clone has its own copy of what it borrowed from its scope's store."""
+        sandbox = self.open()
+        with (
+            contextlib.suppress(Refused, ConnectionError),
+            sandbox.deadline(_PREPARE_SECONDS, "it took too long"),
+        ):
+            sandbox.channel.ask("detach")
+        self.close()
+
     def close(self) -> None:
         self._open.close()
         self.sandbox = None
@@ -83,14 +94,19 @@ class Quarters:
         own = {paths.WORKSPACE: self._folder / "work", paths.HOME: self._folder / "home"}
         for folder in own.values():
             make_writable_folder(folder)
-        used, shared_used = disk.usage([self._folder]), disk.usage(context.folder.shared)
+        used, shared = disk.usage([self._folder]), self._shared_folders()
+        shared_used = disk.usage(list(shared))
         self.began_over_disk_limit = used > limit
         # Full shared folders are nobody's own to clear, so they turn read-only and the run goes on.
         may_share = shared_used <= limit
+        public = context.scopes.public(self._agent_id)
+        inner = {**dict.fromkeys((context.folder.data, context.folder.packages), False), **shared}
         mounts = [Mount(folder, target, writable=True) for target, folder in own.items()]
-        mounts.append(Mount(context.folder.public, paths.PUBLIC))
+        mounts.append(Mount(public.path, paths.PUBLIC))
         mounts += [
-            Mount(f, f"{paths.PUBLIC}/{f.name}", writable=True) for f in context.folder.shared if may_share
+            Mount(folder, f"{paths.PUBLIC}/{folder.name}", writable=is_shared and may_share)
+            for folder, is_shared in inner.items()
+            if is_shared or folder.parent != public.path
         ]
         identity = {"NAME": self._agent_id, "EMAIL": f"{self._agent_id}@coral.invalid"}
         env = {
@@ -120,21 +136,44 @@ class Quarters:
                 "disk", f"notes/ and skills/ hold more than {format_size(limit)}, and are now read-only"
             )
             self._open.enter_context(
-                self._watch.quota(context.folder.shared, shared_used, limit, lambda: sandbox.stop(full))
+                self._watch.quota(list(shared), shared_used, limit, lambda: sandbox.stop(full))
             )
         return sandbox
 
+    def _shared_folders(self) -> dict[Path, bool]:
+        """Its island's notes and skills, and whether it may write them."""
+        island = self._context.folder.scope(self._context.state.agent(self._agent_id).island)
+        sharing = self._context.definition.sharing
+        return {island.notes: sharing.notes, island.skills: sharing.skills}
+
     def _prepare(self, sandbox: Sandbox) -> None:
-        context, gateway = self._context, "gateway" in self._handlers
-        sandbox.channel.ask(
+        context, harness, agent = self._context, self._harness, self._context.state.agent(self._agent_id)
+        gateway, own_key = "gateway" in self._handlers, context.definition.agents.gateway.api_key
+        variables = {
+            name: own_key or value if value == DUMMY_KEY else value
+            for name, value in GATEWAY_VARIABLES.items()
+        }
+        mounts: dict[str, str] = harness.setup.options.get("mounts", {})
+        # A task written for CORAL may tell agents to look for these in their CLI's folder.
+        links = {f"{harness.folder}/{name}": f"{paths.PUBLIC}/{name}" for name in _LINKED if harness.folder}
+        stream = sandbox.channel.open(
             "prepare",
-            head=context.state.agent(self._agent_id).head,
+            head=agent.head,
             branch=f"coral/{self._agent_id}",
+            restored_by=agent.restored_by,
+            packages=agent.packages,
+            skills_folder=harness.skills_folder,
+            links=links,
+            mounted=list(mounts.values()),
             # Sent over the channel, so that they are in no container's recorded configuration.
-            env={
-                **(GATEWAY_VARIABLES if gateway else {}),
-                **granted_secrets(context.definition, self._harness),
-            },
+            env={**(variables if gateway else {}), **granted_secrets(context.definition, harness)},
             gateway=gateway,
             proxy="proxy" in self._handlers,
         )
+        with stream:
+            sender = files.FileSender(stream.write)
+            for source, target in mounts.items():
+                for path, _ in files.walk(root := str(context.folder.extra(source))):
+                    sender.add_file(target + path.removeprefix(root), path)
+            sender.finish()
+            stream.receive()

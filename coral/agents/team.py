@@ -5,8 +5,8 @@ from __future__ import annotations
 import threading
 from collections.abc import Mapping
 
-from coral.agents import prompts
 from coral.agents.agent import Agent
+from coral.agents.packages import Packages
 from coral.agents.quarters import Quarters, make_writable_folder
 from coral.agents.refusals import Refusals
 from coral.agents.requests import AgentRequests
@@ -21,6 +21,8 @@ from coral.grading.queue import GradingQueue
 from coral.ledger import events
 from coral.ledger.chain import Envelope
 from coral.network.policy import Policy, granted_routes
+from coral.research.agenda import SENDER, Agenda
+from coral.sharing.history import History
 from coral.text import one_line
 
 
@@ -32,16 +34,22 @@ class Team:
         queue: GradingQueue,
         gateway: Gateway,
         watch: disk.DiskWatch,
+        agenda: Agenda,
+        packages: Packages,
     ) -> None:
         """`images` are by runtime."""
         self._context = context
         self._may_begin = threading.Event()
         self._threads: list[threading.Thread] = []
         self.agents: dict[str, Agent] = {}
-        for folder in context.folder.shared:
+        publics = {name: context.folder.scope(name) for name in context.definition.islands.names}
+        self._shared = [folder for public in publics.values() for folder in (public.notes, public.skills)]
+        histories = {name: History(context.folder.history(name), publics[name].path) for name in publics}
+        for folder in self._shared:
             make_writable_folder(folder)
         for agent_id, harness in harnesses_of(context.definition).items():
-            requests, refusals = AgentRequests(context, queue, agent_id), Refusals(context, agent_id)
+            requests = AgentRequests(context, queue, agent_id, packages, histories)
+            refusals = Refusals(context, agent_id)
             caller = Caller(f"agent/{agent_id}", harness.models, harness.setup.research, refusals.record)
             handlers = requests.handlers()
             if not harness.setup.own_login:
@@ -52,8 +60,7 @@ class Team:
                 policy = Policy(granted_routes(hosts, context.state.grants()))
                 handlers["proxy"] = context.guarded(Proxy(policy, refusals.record))
             quarters = Quarters(context, images[harness.name], watch, agent_id, harness, handlers)
-            self.agents[agent_id] = Agent(context, agent_id, harness, quarters, requests, caller)
-        self._enrol()
+            self.agents[agent_id] = Agent(context, agent_id, harness, quarters, requests, caller, agenda)
         context.ledger.listen(self._on_event)
 
     def prepare(self) -> None:
@@ -97,32 +104,20 @@ class Team:
                 agent.kill()
             self._may_begin.set()
             next((thread for thread in self._threads if thread.is_alive()), self._threads[0]).join(0.1)
-        disk.make_removable([self._context.folder.agents, *self._context.folder.shared])
+        disk.make_removable([self._context.folder.agents, *self._shared])
 
     def _on_halt(self, agent: Agent) -> None:
         if all(each.halted for each in self.agents.values()):
             raise CoralError(f"No agent can go on. {agent.id}: {str(agent.halted).removesuffix('.')}.")
 
-    def _enrol(self) -> None:
-        context, ledger = self._context, self._context.ledger
-        with ledger.transaction():
-            known = {agent.id for agent in context.state.agents()}
-            by_kick_off: dict[str, list[str]] = {}
-            for agent in self.agents.values():
-                if agent.id not in known:
-                    event = events.WorkspaceInitialized(agent_id=agent.id, commit=context.seed)
-                    ledger.append(event, "workspace/runtime")
-                    text = prompts.BEGIN if agent.harness.has_sessions else prompts.brief(context.definition)
-                    by_kick_off.setdefault(text, []).append(agent.id)
-            for text, agent_ids in by_kick_off.items():
-                ledger.append(events.MessageSent.of_text(prompts.SENDER, agent_ids, text), prompts.SENDER)
-
     def _on_event(self, event: events.Event, _envelope: Envelope) -> None:
         # What coral tells an agent after its turn is read by that agent's own loop, at its own pace.
-        if isinstance(event, events.MessageSent) and event.sender != prompts.SENDER:
+        if isinstance(event, events.MessageSent) and event.sender != SENDER:
             for recipient in event.to:
                 if agent := self.agents.get(recipient.removeprefix("agent/")):
                     agent.wake()
+        elif isinstance(event, events.MigrationPlanned):
+            self.agents[event.agent_id].wake()
         elif isinstance(event, events.AgentSteered):
             self.agents[event.agent_id].steer()
         elif isinstance(event, events.AttemptGraded) and (

@@ -56,7 +56,7 @@ class Turn:
         self._changed = threading.Condition()
         self._over = threading.Event()
         self._open_tools: set[str] = set()
-        self._calls = 0
+        self.calls = self._overdue = 0
         self._end: Step | None = None
         self._lingering = False
         self._line = bytearray()
@@ -97,13 +97,15 @@ class Turn:
     def may_call(self, model: str) -> bool:
         """Before a call of its own model, with no tool running, the session holds all that it has done."""
         if self._harness.has_sessions and model == self._harness.models[0]:
-            if self._calls and self._should_yield(self._calls):
+            if self.calls and self._should_yield(self.calls):
+                self._overdue += 1
                 with self._changed:
-                    if self._changed.wait_for(
+                    idle = self._changed.wait_for(
                         lambda: self.heard and not self._open_tools, _OUTPUT_LAG_SECONDS
-                    ):
-                        self.interrupt()
-            self._calls += 1
+                    )
+                if idle or (self.heard and self._overdue > self._harness.most_overdue_calls):
+                    self.interrupt()
+            self.calls += 1
         return not (self.interrupted and self._harness.has_sessions)
 
     def _stop_if_ignored(self) -> None:
@@ -190,8 +192,8 @@ class Turn:
             self._changed.notify_all()
         # The gateway never sees this harness's calls, so a tool's end is the best moment that there is.
         if self._harness.setup.own_login and step.kind == "result" and not self._open_tools:
-            self._calls += 1
-            if self._should_yield(self._calls):
+            self.calls += 1
+            if self._should_yield(self.calls):
                 self.interrupt()
 
     def _end_if_it_lingers(self) -> None:

@@ -2,97 +2,32 @@
 
 from __future__ import annotations
 
-import posixpath
-import re
-import shlex
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     FiniteFloat,
     JsonValue,
     model_validator,
 )
 
+from coral.blueprint.agents import AgentsSection, Model
+from coral.blueprint.section import (
+    Count,
+    Host,
+    Number,
+    Seconds,
+    Section,
+    Text,
+    Whole,
+    inner_path,
+    lower,
+    matching,
+)
 from coral.fields import Size
-from coral.harnesses import HARNESSES, canonical_name
-
-MAX_AGENTS = 1000
-
-
-def _lower(value: object) -> object:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-def _not_boolean(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("should be a number")
-    return value
-
-
-def _matching(pattern: str, example: str) -> AfterValidator:
-    def check(value: str) -> str:
-        if not re.fullmatch(pattern, value):
-            raise ValueError(f"should be {example}")
-        return value
-
-    return AfterValidator(check)
-
-
-def _inside_seed(path: str) -> str:
-    normal = posixpath.normpath(path)
-    if normal.split("/")[0] in ("", ".", ".."):
-        raise ValueError("should be a path inside the seed, such as evaluate.py")
-    return normal
-
-
-def _as_words(value: object) -> object:
-    return shlex.split(value) if isinstance(value, str) else value
-
-
-def _search_mode(value: object) -> object:
-    return ("live" if value else "disabled") if isinstance(value, bool) else _lower(value)
-
-
-def _runtime(value: str) -> str:
-    """The last two kinds load, so that `start` can say what replaces them."""
-    name = "dsh" if value.lower() in ("dsh", "deepseek", "deepseek-harness") else canonical_name(value)
-    if name not in ("", *HARNESSES, "dsh") and not re.fullmatch(r"[\w.]+:\w+", name):
-        raise ValueError(f"should be one of {', '.join(HARNESSES)}")
-    return name
-
-
-_Number = BeforeValidator(_not_boolean)
-Count = Annotated[int, Field(ge=1, le=10**9), _Number]
-Whole = Annotated[int, Field(ge=0, le=10**9), _Number]
-Word = Annotated[str, BeforeValidator(_lower), _matching(r"(\w[\w-]{0,39})?", "one word, such as high")]
-Seconds = Annotated[FiniteFloat, Field(ge=0, le=10**9), _Number]
-Text = Annotated[str, _matching(r"(?s).*\S.*", "some text")]
-Host = Annotated[
-    str,
-    BeforeValidator(_lower),
-    _matching(
-        r"(\*\.(?=.+\.))?[a-z0-9_-]+(\.[a-z0-9_-]+)*(:\d{1,5})?",
-        "a host such as example.com, *.example.com or example.com:8443, with no scheme or path",
-    ),
-]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _blank_means_default(cls, data: Any) -> Any:
-        if not isinstance(data, dict):
-            return data
-        # A blank direction is not guessed: the wrong one would turn the ranking upside down.
-        optional = cls.model_fields.keys() - {"direction"}
-        return {key: value for key, value in data.items() if value is not None or key not in optional}
+from coral.harnesses import canonical_name
 
 
 class TaskSection(Section):
@@ -101,72 +36,68 @@ class TaskSection(Section):
     tips: str = ""
 
 
+Image = Annotated[str, matching(r"([a-z0-9][\w.:/@-]*)?", "an image's name, such as debian:13")]
+_ISLANDS = ("atlantis", "avalon", "lemuria", "thule", "hy-brasil", "ogygia", "laputa", "utopia")
+_JUDGES = {
+    "race_japan_grader.grader:Grader": "coral.graders.rubric:FixedRubric",
+    "apex_judge.grader:Grader": "coral.graders.rubric:EvolvingRubric",
+}
+
+
+class Packages(Section):
+    apt: list[Annotated[str, matching(r"[a-z0-9][a-z0-9+.-]+(=[\w.+:~-]+)?", "a Debian package's name")]] = []
+    pip: list[Annotated[str, matching(r"[A-Za-z0-9][^\n]*", "a requirement such as numpy>=2")]] = []
+
+
+class ExtraSandbox(Section):
+    """One that the grader can ask for."""
+
+    image: Image = ""
+    packages: Packages = Field(default_factory=Packages)
+    setup: list[Text] = []
+
+
 class Parallel(Section):
     max_workers: Count = 1
 
 
 class GraderSection(Section):
-    entrypoint: Annotated[str, _matching(r"([\w.]+:\w+)?", "module:Class")] = ""
+    entrypoint: Annotated[str, matching(r"([\w.]+:\w+)?", "module:Class")] = ""
     setup: list[Text] = []
     timeout: Whole = 300
     args: dict[str, JsonValue] = {}
     private: list[Text] = []
-    protected: list[Annotated[str, AfterValidator(_inside_seed)]] = []
-    direction: Annotated[Literal["maximize", "minimize"], BeforeValidator(_lower)] = "maximize"
+    protected: list[Annotated[str, AfterValidator(inner_path)]] = []
+    direction: Annotated[Literal["maximize", "minimize"], BeforeValidator(lower)] = "maximize"
     trust_submission: bool = False
     max_pending_per_agent: Whole = 1
     max_tune_attempts: Whole | None = None
+    models: list[Model] = []
+    sandboxes: Annotated[dict[Text, ExtraSandbox], Field(max_length=100)] = {}
     parallel: Parallel = Field(default_factory=Parallel)
+
+    @property
+    def sign(self) -> int:
+        """Times a score, it gives a number for which larger is better."""
+        return -1 if self.direction == "minimize" else 1
+
+    @property
+    def loaded(self) -> str:
+        """CORAL's two example judges start an agent on the host, so coral's own judges take their place."""
+        return _JUDGES.get(self.entrypoint, self.entrypoint)
+
+    @property
+    def all_models(self) -> list[str]:
+        if not self.loaded.startswith("coral.graders.rubric:"):
+            return self.models
+        default = "gpt-5.4" if canonical_name(str(self.args.get("runtime"))) == "codex" else "opus"
+        named = self.args.get("judge_model") or self.args.get("model")
+        return [str(named)] if named else self.models or [default]
 
     @property
     def wait_seconds(self) -> int:
         """How long `coral eval` waits for a result."""
         return max(2 * self.timeout + 60, 300) if self.timeout else 3600
-
-
-class RuntimeOptions(Section):
-    command: Annotated[list[str], BeforeValidator(_as_words)] = []
-    add_dirs: list[Text] = []
-    model_reasoning_effort: Word = ""
-    fast_mode: bool = False
-    personality: Word = ""
-    web_search: Annotated[Literal["", "disabled", "cached", "live"], BeforeValidator(_search_mode)] = ""
-    mode: Word = ""
-    stream_partial_output: bool = False
-
-    def given(self) -> dict[str, Any]:
-        return {name: value for name, value in self if value}
-
-
-class Assignment(Section):
-    count: Annotated[Count, Field(le=MAX_AGENTS)] = 1
-    runtime: Annotated[str, AfterValidator(_runtime)] = ""
-    model: Annotated[str, _matching(r"(\w[\w.:/@+\[\]-]{0,199})?", "a model's name, such as sonnet")] = ""
-    effort: Word = ""
-    runtime_options: RuntimeOptions = Field(default_factory=RuntimeOptions)
-
-
-class AgentsSection(Assignment):
-    assignments: list[Assignment] = []
-    research: bool = False
-    max_turns: Whole = 0
-    timeout: Whole = 1200
-    stagger_seconds: Seconds = 0
-    restart_burst_threshold: Whole = 3
-    restart_burst_window: Seconds = 30
-    restart_pause_seconds: Seconds = 300
-    grader_pending_max_age: Seconds | None = None
-    min_clean_runtime_seconds: Seconds = 60
-
-    @property
-    def total(self) -> int:
-        return sum(group.count for group in self.assignments) or self.count
-
-    @model_validator(mode="after")
-    def _within_limit(self) -> Self:
-        if self.total > MAX_AGENTS:
-            raise ValueError(f"should have at most {MAX_AGENTS} agents")
-        return self
 
 
 class WorkspaceSection(Section):
@@ -175,50 +106,99 @@ class WorkspaceSection(Section):
     setup: list[Text] = []
     results_dir: Text = "./results"
     run_dir: str = ""
-
-
-class Packages(Section):
-    apt: list[
-        Annotated[str, _matching(r"[a-z0-9][a-z0-9+.-]+(=[\w.+:~-]+)?", "a Debian package's name")]
-    ] = []
-    pip: list[Annotated[str, _matching(r"[A-Za-z0-9][^\n]*", "a requirement such as numpy>=2")]] = []
+    base_dir: str = ""
 
 
 class SandboxSection(Section):
     """A limit that is not given is the operator's."""
 
-    image: Annotated[str, _matching(r"([a-z0-9][\w.:/@-]*)?", "an image's name, such as debian:13")] = ""
+    image: Image = ""
+    python: Annotated[str, matching(r"(3\.1\d)?", 'a version from "3.10" on, in quotes')] = ""
     packages: Packages = Field(default_factory=Packages)
-    cpus: Annotated[FiniteFloat, Field(ge=0.01), _Number] | None = None
+    agents_add_packages: bool = True
+    cpus: Annotated[FiniteFloat, Field(ge=0.01), Number] | None = None
     memory: Annotated[Size, Field(ge=32 * 1024**2)] | None = None
     pids: Annotated[Count, Field(ge=32, le=4_000_000)] | None = None
     disk: Size | None = None
     gpus: Annotated[
-        int, Field(ge=-1), BeforeValidator(lambda value: -1 if _lower(value) == "all" else value)
+        int, Field(ge=-1), BeforeValidator(lambda value: -1 if lower(value) == "all" else value)
     ] = 0
     allow_hosts: list[Host] = []
-    secrets: list[Annotated[str, _matching(r"[A-Za-z_][A-Za-z0-9_]*", "an environment variable's name")]] = []
+    secrets: list[Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "an environment variable's name")]] = []
 
 
 class StopSection(Section):
-    score_threshold: Annotated[FiniteFloat, _Number] | None = None
+    score_threshold: Annotated[FiniteFloat, Number] | None = None
     max_real_attempts: Count | None = None
     max_seconds: Annotated[Seconds, Field(gt=0)] | None = None
-    max_cost_usd: Annotated[FiniteFloat, Field(gt=0), _Number] | None = None
-    max_tokens: Annotated[int, Field(ge=1, le=10**15), _Number] | None = None
+    max_cost_usd: Annotated[FiniteFloat, Field(gt=0), Number] | None = None
+    max_tokens: Annotated[int, Field(ge=1, le=10**15), Number] | None = None
+
+
+class Migration(Section):
+    enabled: bool = True
+    every: Count = 50
+    rank_window: Count | None = None
+    min_evals: Count = 3
+    dest_weighting: Annotated[
+        Literal["weakest", "score", "uniform", "round_robin"], BeforeValidator(lower)
+    ] = "weakest"
+    max_per_cycle: Count = 2
+    remigration_cooldown: Whole = 100
+    notify_island: bool = True
+    resync_bystanders: bool = True
+
+    @model_validator(mode="after")
+    def _window_fits(self) -> Self:
+        if (self.rank_window or 0) > self.every:
+            raise ValueError("should have a rank_window of at most `every`")
+        return self
+
+
+class IslandsSection(Section):
+    count: Annotated[Count, Field(le=1000)] = 1
+    migration: Migration = Field(default_factory=Migration)
+
+    @property
+    def names(self) -> list[str]:
+        """A single island has no name."""
+        names = [*_ISLANDS, *(f"island-{number + 1}" for number in range(len(_ISLANDS), self.count))]
+        return names[: self.count] if self.count > 1 else [""]
+
+
+class SharingSection(Section):
+    attempts: bool = True
+    notes: bool = True
+    skills: bool = True
 
 
 class RunSection(Section):
+    session: Annotated[Literal["local", "tmux", "docker"], BeforeValidator(lower)] = "tmux"
+    verbose: bool = False
+    ui: bool = False
+    docker_image: Image = ""
     stop: StopSection = Field(default_factory=StopSection)
 
 
 class Definition(Section):
+    preset: str = ""
     task: TaskSection
     grader: GraderSection = Field(default_factory=GraderSection)
     agents: AgentsSection = Field(default_factory=AgentsSection)
     workspace: WorkspaceSection = Field(default_factory=WorkspaceSection)
     sandbox: SandboxSection = Field(default_factory=SandboxSection)
+    islands: IslandsSection = Field(default_factory=IslandsSection)
+    sharing: SharingSection = Field(default_factory=SharingSection)
     run: RunSection = Field(default_factory=RunSection)
+
+    @property
+    def agents_add_packages(self) -> bool:
+        """Never when submitted code runs in the grader's own sandbox, which they must not enter."""
+        return self.sandbox.agents_add_packages and not self.grader.trust_submission
+
+    @property
+    def base_image(self) -> str:
+        return self.sandbox.image or (self.run.docker_image if self.run.session == "docker" else "")
 
 
 def all_keys(section: type[Section] = Definition, prefix: str = "") -> list[str]:

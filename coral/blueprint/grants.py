@@ -10,10 +10,11 @@ from pathlib import Path
 from shlex import quote
 from typing import Any, Literal
 
-from coral.blueprint.definition import Definition
+from coral.blueprint.definition import Definition, Migration
+from coral.blueprint.legacy import GatewaySection, SrtSection
 from coral.blueprint.loader import Origins
 from coral.blueprint.places import Places
-from coral.blueprint.team import assignments, harness_for, login_of
+from coral.blueprint.team import assignments, extras_of, harness_for, login_of
 from coral.errors import CoralError
 from coral.harnesses import HARNESSES
 from coral.settings import Settings
@@ -61,6 +62,13 @@ INERT = frozenset(
         *(f"agents.runtime_options.{name}" for name in ("command", "add_dirs", "fast_mode", "personality")),
         *(f"agents.runtime_options.{name}" for name in ("model_reasoning_effort", "web_search", "mode")),
         "agents.runtime_options.stream_partial_output",
+        *("agents.heartbeat", "agents.reflect_every", "agents.heartbeat_every", "agents.warmstart.enabled"),
+        *("agents.binding", "agents.isolate_user", "grader.models", "workspace.base_dir"),
+        *(f"agents.gateway.{name}" for name in GatewaySection.model_fields),
+        *(f"agents.sandbox.{name}" for name in SrtSection.model_fields),
+        *(f"islands.migration.{name}" for name in Migration.model_fields),
+        *("islands.count", "sharing.attempts", "sharing.notes", "sharing.skills"),
+        *("sandbox.python", "sandbox.agents_add_packages", "run.session", "run.verbose", "run.ui"),
         *("workspace.setup", "sandbox.packages.apt", "sandbox.packages.pip"),
         *("run.stop.score_threshold", "run.stop.max_real_attempts", "run.stop.max_seconds"),
     }
@@ -99,6 +107,10 @@ GRANTABLE: dict[str, _Rule] = {
     "run.stop.max_cost_usd": _above("max_cost_usd", "spend up to ${} on models"),
     "run.stop.max_tokens": _above("max_tokens", "use up to {} tokens", str),
     "sandbox.image": _each("image", "use an image of its own choosing"),
+    "run.docker_image": _each("image", "use an image of its own choosing"),
+    "grader.sandboxes": lambda boxes, settings: _each("image", "use an image of its own choosing")(
+        [box.image for box in boxes.values()], settings
+    ),
     "sandbox.cpus": _above("cpus", "give each sandbox {} CPUs"),
     "sandbox.memory": _above("memory", "give each sandbox {} of memory", format_size),
     "sandbox.pids": _above("pids", "give each sandbox {} processes"),
@@ -111,7 +123,10 @@ GRANTABLE: dict[str, _Rule] = {
 }
 
 
-TEAM_KEYS = ("agents.count", "agents.runtime", "agents.assignments")
+TEAM_KEYS = (
+    *("agents.count", "agents.runtime", "agents.assignments"),
+    *("agents.runtime_options.mounts", "agents.runtime_options.role_file"),
+)
 """Grantable too, but what they ask for depends on each other."""
 
 
@@ -151,6 +166,8 @@ HOST_PATHS: dict[str, Callable[[Places], Iterable[Request]]] = {
     "grader.private": lambda places: _reads(places, places.private.values(), "give this to its grader"),
     "workspace.repo_path": lambda places: _reads(places, [places.repo], "copy this for its agents"),
     "workspace.data": lambda places: _reads(places, places.data.values(), "show this to its agents"),
+    "agents.skills": lambda places: _reads(places, places.skills.values(), "give this skill to its agents"),
+    "preset": lambda places: _reads(places, [places.preset], "take settings from this file"),
     "workspace.results_dir": lambda places: _writes(places, None if places.run_dir else places.results),
     "workspace.run_dir": lambda places: _writes(places, places.run_dir),
 }
@@ -169,6 +186,12 @@ def requests_of(
         replace(request, overridden=origins.override_of(tuple(key.split("."))) is not None)
         for key, requests in (*by_key.items(), *_of_team(definition, settings))
         for request in requests
+    ]
+    found += [
+        replace(request, overridden=origins.override_of(key) is not None)
+        for key, source in extras_of(definition.agents)
+        if places
+        for request in _reads(places, [places.extras[source]], "copy this for its agents")
     ]
     return [*dict.fromkeys(found), *(_indirect_reads(places) if places else ())]
 

@@ -12,12 +12,14 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from coral.blueprint import yaml_text
-from coral.blueprint.definition import Assignment, Definition, all_keys
-from coral.blueprint.yaml_text import Key
+from coral import yaml_text
+from coral.blueprint import bindings, legacy, presets
+from coral.blueprint.agents import Assignment
+from coral.blueprint.definition import Definition, all_keys
 from coral.errors import CoralError
 from coral.harnesses import canonical_name
 from coral.text import one_line
+from coral.yaml_text import Key
 
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails
@@ -48,6 +50,8 @@ class Origins:
     file: str
     lines: dict[Key, int] = field(default_factory=dict)
     overrides: dict[Key, str] = field(default_factory=dict)
+    preset: str = ""
+    preset_lines: dict[Key, int] = field(default_factory=dict)
 
     def override_of(self, key: Key) -> str | None:
         return next((word for start, word in self.overrides.items() if key[: len(start)] == start), None)
@@ -56,6 +60,8 @@ class Origins:
         inner = (word for start, word in self.overrides.items() if start[: len(key)] == key)
         if word := self.override_of(key) or (key not in self.lines and next(inner, None)):
             return f"The override {one_line(word)}"
+        if key not in self.lines and key in self.preset_lines:
+            return f"{self.preset}:{self.preset_lines[key]}"
         line = next(
             (self.lines[key[:end]] for end in range(len(key), 0, -1) if key[:end] in self.lines), None
         )
@@ -87,14 +93,18 @@ def load_blueprint(path: Path, overrides: Sequence[str] = ()) -> Blueprint:
         raise CoralError(
             f"{file} is a link that leaves its folder. Name the file itself: {located.resolve()}"
         )
-    with file.open("rb") as opened:
-        data, lines = yaml_text.parse(opened.read(yaml_text.MAX_BYTES + 1), str(file))
+    data, lines = yaml_text.parse_file(file)
     if not isinstance(data, dict):
         raise CoralError(
             f"{file} should hold keys such as `task:` and `grader:`. `coral init` makes an example."
         )
     origins = Origins(str(file), lines)
     _apply_overrides(data, overrides, origins)
+    if preset := data.get("preset"):
+        defaults, origins.preset_lines = presets.load(str(preset), located.parent, origins.place(("preset",)))
+        origins.preset, data = str(preset), presets.merge(defaults, data)
+    for key in bindings.apply(data, origins.place):
+        origins.overrides.setdefault(key, "from your binding")
     return Blueprint(_validate(_References(data, origins).expand(data, ()), origins), located, origins)
 
 
@@ -133,7 +143,9 @@ def _drop_options_of_replaced_runtime(data: dict[str, Any], overrides: Sequence[
     if chosen and isinstance(agents, dict) and isinstance(options := agents.get("runtime_options"), dict):
         before = agents.get("runtime") or ("command" if options.get("command") else "")
         if before and canonical_name(str(before)) != canonical_name(chosen[-1].strip("\"'")):
-            options.clear()
+            agents["runtime_options"] = {
+                name: options[name] for name in options.keys() & {"mounts", "role_file"}
+            }
 
 
 def _leaves(key: Key, value: object) -> Iterator[tuple[Key, object]]:
@@ -192,6 +204,8 @@ def _explain(problem: ErrorDetails) -> str:
     name = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"])[1:]
     if problem["type"] == "missing":
         return f"{name} is required. Add it."
+    if name in legacy.UNSUPPORTED:
+        return f"{name} is not supported. {legacy.UNSUPPORTED[name]}"
     if name in OPERATOR_ONLY:
         return f"only the operator can choose {name}, with {OPERATOR_ONLY[name]}. Remove it."
     if problem["type"] == "extra_forbidden":
@@ -203,6 +217,8 @@ def _explain(problem: ErrorDetails) -> str:
 def _suggest(name: str, only: set[str] | None = None) -> str:
     if group := re.match(r"agents\.assignments\[\d+\]", name):
         return _suggest("agents" + name[group.end() :], set(Assignment.model_fields)).replace("agents.", "")
+    if "[" in name or name.startswith("grader.sandboxes."):
+        return "docs/tasks.md lists the keys."
     known = sorted({key.rsplit(".", cut)[0] for key in all_keys() for cut in range(3)})
     known = [key for key in known if not only or only & set(key.split("."))]
     section, _, last = name.rpartition(".")

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from coral.blueprint.loader import Blueprint
+from coral.blueprint.presets import PRESETS
+from coral.blueprint.team import extras_of
 from coral.runs.folder import is_run_folder
 
 
@@ -24,6 +26,10 @@ class Places:
     private: dict[str, Path]
     data: dict[str, Path]
     """Both by the name under which a sandbox finds them."""
+    skills: dict[str, Path]
+    extras: dict[str, Path]
+    """Role files and the sources of `mounts`, by their paths as written."""
+    preset: Path | None
     results: Path
     run_dir: Path | None
 
@@ -32,6 +38,7 @@ class Places:
         folder, workspace = blueprint.folder, blueprint.definition.workspace
         # The format makes repo_path relative to the current folder, but authors often mean the task's.
         repos = [_real(base, workspace.repo_path) for base in (Path.cwd(), folder) if workspace.repo_path]
+        preset = blueprint.definition.preset
         places = cls(
             folder=folder,
             file=blueprint.file.resolve(),
@@ -41,6 +48,9 @@ class Places:
             grader_source=_grader_source(blueprint),
             private=_by_name(blueprint, "grader", "private", blueprint.definition.grader.private),
             data=_by_name(blueprint, "workspace", "data", workspace.data),
+            skills=_by_name(blueprint, "agents", "skills", blueprint.definition.agents.skills),
+            extras={source: _real(folder, source) for _, source in extras_of(blueprint.definition.agents)},
+            preset=_real(folder, preset) if preset and preset not in PRESETS else None,
             results=_real(Path.cwd(), workspace.results_dir),
             run_dir=_real(Path.cwd(), workspace.run_dir) if workspace.run_dir else None,
         )
@@ -49,7 +59,15 @@ class Places:
 
     def withheld(self, root: Path, also: Iterable[Path] = ()) -> Callable[[Path], bool]:
         """A test for what must stay behind when the folder `root` is copied for agents."""
-        secrets = {self.file, self.folder / "task.yaml", self.eval, self.run_dir, self.results, *also}
+        secrets = {
+            self.file,
+            self.folder / "task.yaml",
+            self.eval,
+            self.run_dir,
+            self.results,
+            self.preset,
+            *also,
+        }
         # With the task's folder here, a task inside a larger repository is left out whole.
         secrets |= {self.folder, *self.grader_source, *self.private.values()}
 
@@ -74,8 +92,17 @@ class Places:
                 "workspace.repo_path is not a folder, and there is no seed/. Fix the path, or remove it."
             )
             raise blueprint.fault(("workspace", "repo_path"), problem)
-        for shared in filter(None, (self.repo, self.seed, *self.data.values())):
-            for secret in filter(None, (self.eval, *self.grader_source, *self.private.values())):
+        for index, skill in enumerate(self.skills.values()):
+            if not (skill / "SKILL.md").is_file():
+                raise blueprint.fault(("agents", "skills", index), f"{skill} is no folder with a SKILL.md.")
+        for key, source in extras_of(blueprint.definition.agents):
+            if not (
+                self.extras[source].is_file() or (self.extras[source].is_dir() and key[-1] != "role_file")
+            ):
+                raise blueprint.fault(key, f"there is no file {source}. Its path starts from {self.folder}.")
+        given = (self.repo, self.seed, *self.data.values(), *self.skills.values(), *self.extras.values())
+        for shared in filter(None, given):
+            for secret in filter(None, (self.file, self.eval, *self.grader_source, *self.private.values())):
                 if shared.is_relative_to(secret):
                     problem = f"agents would be given {shared}, but {secret} is private. Move one of them."
                     raise blueprint.fault(("grader", "private"), problem)
@@ -113,6 +140,6 @@ def _grader_source(blueprint: Blueprint) -> list[Path]:
     packages = [
         path for path in named if any(os.path.isfile(path / n) for n in ("pyproject.toml", "setup.py"))
     ]
-    by_module = [module, f"{module}.py", f"src/{module}"] if module else []
+    by_module = [module, f"{module}.py", f"src/{module}"] if module not in ("", "coral") else []
     candidates = [*(_real(folder, name) for name in ("grader", *by_module)), *packages]
     return [path for path in candidates if os.path.exists(path) and path not in (folder, folder / "seed")]

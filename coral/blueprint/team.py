@@ -5,14 +5,19 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from coral.blueprint.definition import AgentsSection, Assignment, Definition
+from coral.blueprint.agents import AgentsSection, Assignment
+from coral.blueprint.definition import Definition
+from coral.blueprint.heartbeats import problems_of
+from coral.blueprint.legacy import refusals
 from coral.blueprint.loader import Origins
-from coral.blueprint.yaml_text import Key
 from coral.errors import CoralError
 from coral.harnesses import HARNESSES
 from coral.harnesses.base import Harness, Login, Setup
+from coral.harnesses.claude_code import MODEL_ALIASES
+from coral.yaml_text import Key
 
-COMMON_OPTIONS = ("command",)
+_PORTABLE_OPTIONS = ("mounts", "role_file")
+COMMON_OPTIONS = ("command", *_PORTABLE_OPTIONS)
 _SPARE_SECONDS = 60
 _LOGIN_SECRETS = {harness.login.secret for harness in HARNESSES.values() if harness.login}
 
@@ -34,12 +39,16 @@ def assignments(agents: AgentsSection) -> Iterator[tuple[Assignment, Key]]:
         guess = _likely_runtime(group.model, bool(group.runtime_options.command))
         runtime = group.runtime or agents.runtime or (own_runtime if guess == "claude_code" else guess)
         # One CLI's model, effort and program mean nothing to another.
-        alike = runtime == own_runtime or not agents.runtime
+        alike = not groups or (
+            runtime == own_runtime if agents.runtime else _may_serve(runtime, agents.model)
+        )
         harness = HARNESSES.get(runtime, Harness)
         inherited = {
             name: value
             for name, value in agents.runtime_options.given().items()
-            if not groups or name in harness.options or (name in COMMON_OPTIONS and runtime == own_runtime)
+            if not groups
+            or name in (*harness.options, *_PORTABLE_OPTIONS)
+            or (name == "command" and runtime == own_runtime)
         }
         filled = {
             "runtime": runtime,
@@ -62,6 +71,17 @@ def harness_for(definition: Definition, group: Assignment) -> Harness:
     return kind(Setup(group.model, group.effort, options, definition.agents.research, own_login, patience))
 
 
+def extras_of(agents: AgentsSection) -> Iterator[tuple[Key, str]]:
+    """Each role file and source of `mounts`, as written, and where."""
+    groups: list[tuple[Key, Assignment]] = [(("agents",), agents)]
+    groups += [(("agents", "assignments", index), group) for index, group in enumerate(agents.assignments)]
+    for key, group in groups:
+        if role := group.runtime_options.role_file:
+            yield (*key, "runtime_options", "role_file"), role
+        for source in group.runtime_options.mounts:
+            yield (*key, "runtime_options", "mounts", source), source
+
+
 def login_of(harness: Harness) -> Login | None:
     return harness.login if harness.setup.own_login else None
 
@@ -79,10 +99,22 @@ def secrets_of(definition: Definition, harness: Harness) -> list[str]:
 
 
 def check_team(definition: Definition, origins: Origins) -> None:
-    groups = list(assignments(definition.agents))
+    agents, groups = definition.agents, list(assignments(definition.agents))
+    for key, problem in (*refusals(agents.gateway, agents.sandbox), *problems_of(agents)):
+        raise CoralError(f"{origins.place(('agents', *key))}: {problem}")
+    if definition.islands.count > agents.total:
+        raise CoralError(f"{origins.place(('islands', 'count'))}: there are more islands than agents.")
     for group, key in groups:
         for name, problem in _problems(definition, group):
             raise CoralError(f"{origins.place((*key, *name.split('.')))}: {problem}")
+    if (
+        agents.model
+        and origins.override_of(("agents", "model"))
+        and all(g.model != agents.model for g, _ in groups)
+    ):
+        raise CoralError(
+            f"No agent would use {agents.model}: each of agents.assignments has a model of its own."
+        )
     used = {name for group, _ in groups for name in group.runtime_options.given()}
     for name in sorted(definition.agents.runtime_options.given().keys() - used):
         place = origins.place(("agents", "runtime_options", name))
@@ -102,6 +134,11 @@ def _problems(definition: Definition, group: Assignment) -> Iterator[tuple[str, 
         )
     for name in sorted(options.given().keys() - {*COMMON_OPTIONS, *harness.options}):
         yield f"runtime_options.{name}", f"{group.runtime} has no option {name}. Remove it."
+    if group.runtime == "codex" and group.model in MODEL_ALIASES:
+        yield (
+            "model",
+            f"{group.model} is one of Claude Code's models, and the runtime is codex. Choose another.",
+        )
     if group.effort and not harness.has_effort:
         yield (
             "effort",
@@ -115,6 +152,13 @@ def _problems(definition: Definition, group: Assignment) -> Iterator[tuple[str, 
             "runtime",
             f"{group.runtime} uses its own login, so coral cannot meter or cap its spending. {fix}",
         )
+
+
+def _may_serve(runtime: str, model: str) -> bool:
+    """A model of no known maker is on the operator's own server, which any runtime may use."""
+    if model in MODEL_ALIASES or model.startswith("claude-"):
+        return runtime in ("claude_code", "command")
+    return runtime in ("codex", "command") or _likely_runtime(model, has_command=False) != "codex"
 
 
 def _likely_runtime(model: str, has_command: bool) -> str:

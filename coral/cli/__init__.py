@@ -11,7 +11,7 @@ import typer
 
 import coral
 from coral import faults
-from coral.cli import reading, running, upkeep
+from coral.cli import bindings, reading, research, running, upkeep
 from coral.errors import CoralError
 from coral.text import inert
 
@@ -19,22 +19,28 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 
 _PANELS = {
     "Make and run": (running.demo, running.init, running.validate, running.start, running.resume),
-    "Steer": (running.send, running.restart, running.stop),
+    "Steer": (running.send, research.heartbeat, running.restart, running.stop),
     "Read": (
         reading.status,
         reading.log,
         reading.show,
         reading.logs,
+        research.notes,
+        research.skills,
         reading.events,
         reading.runs,
         reading.verify,
         reading.export,
     ),
-    "This host": (upkeep.doctor, upkeep.prune),
+    "This host": (upkeep.doctor, upkeep.prune, upkeep.skill),
 }
 for _panel, _commands in _PANELS.items():
     for _command in _commands:
         app.command(rich_help_panel=_panel)(_command)
+app.add_typer(bindings.setup, name="setup", rich_help_panel="This host")
+app.add_typer(bindings.agents, name="agents", rich_help_panel="This host")
+app.command("attempt", hidden=True)(reading.show)
+app.command(hidden=True)(reading.attempts)
 
 
 def _print_version(wanted: bool) -> None:

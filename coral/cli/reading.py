@@ -14,11 +14,24 @@ from coral.text import count as count_of
 from coral.text import inert
 
 
-def status(run: RunOption = None, task: TaskOption = None, json: Json = False) -> None:
+def status(
+    every: Annotated[bool, Option("--all", help="With the latest attempts of every class.")] = False,
+    run: RunOption = None,
+    task: TaskOption = None,
+    json: Json = False,
+) -> None:
     """Show a run's state, best score and agents."""
     with Run.find(run, task) as found:
         current = found.status()
-    print(report.as_json(current) if json else report.status_report(current))
+        latest = found.state.attempts(recent=True, budget_class=None) if every else []
+    text = report.status_report(current) + f"\n\n{report.attempt_table(latest)}" * every
+    print(report.as_json(current | ({"latest": latest} if every else {})) if json else text)
+
+
+def attempts(
+    top: int = 20, recent: int | None = None, run: RunOption = None, task: TaskOption = None
+) -> None:
+    log(count=recent or top, recent=bool(recent), run=run, task=task)
 
 
 def log(
@@ -134,7 +147,7 @@ def export(
     with Run.find(run, task) as found:
         attempt = found.state.find_attempt(hash)
         found.export(attempt, branch, force=force)
-    repository = str(found.folder.store)
+    repository = str(found.folder.public.store)
     if json:
         print(
             report.as_json({"repository": repository, "branch": branch, "commit_hash": attempt.commit_hash})

@@ -41,7 +41,7 @@ def demo(
     with Run(host.context.folder.path) as finished:
         status, folder = finished.status(), finished.folder
     if status["best"]:
-        picture = folder.eval_logs / status["best"]["commit_hash"] / "packing.svg"
+        picture = folder.public.eval_logs / status["best"]["commit_hash"] / "packing.svg"
         status["picture"] = str(shutil.copyfile(picture, folder.path / "best-packing.svg"))
     print(report.as_json(status) if json else report.status_report(status))
     if status["best"] and not json:
@@ -64,22 +64,26 @@ def init(
 def validate(
     path: Annotated[Path, Argument(help="A task's folder, or its task.yaml.")],
     overrides: Overrides = None,
+    quick: Annotated[
+        bool, Option("--quick", help="Skip the second grading and the empty submission.")
+    ] = False,
     yes: Yes = False,
     grant: Grant = None,
     json: Json = False,
 ) -> None:
-    """Grade a task's seed, as a run would. Exits 1 if it gets no score."""
+    """Grade a task's seed as a run would, and check the grader. Exits 1 if it gets no score."""
     from coral.cli import terminal
     from coral.host import opening
 
     try:
         with terminal.session(yes, grant) as (consent, progress):
-            result = opening.validate(path, overrides or [], consent, progress)
+            result = opening.validate(path, overrides or [], consent, progress, quick=quick)
     except CoralError as error:
         if json:
             print(report.as_json({"score": None, "error": str(error)}))
         raise
-    print(report.as_json(result) if json else report.attempt_text(Attempt.from_dict(result), result))
+    parts = (report.attempt_text(Attempt.from_dict(result), result), report.checks_text(result["checks"]))
+    print(report.as_json(result) if json else "\n\n".join(parts))
     raise Exit(1 if result["score"] is None else 0)
 
 
@@ -120,6 +124,10 @@ def resume(
     instruction: Annotated[
         str | None, Option("--instruction", "-i", help="A message for every agent.")
     ] = None,
+    restore_to: Annotated[
+        str | None,
+        Option("--from", metavar="HASH", help="Set back the agents whose work descends from this attempt."),
+    ] = None,
     runtime: Runtime = None,
     model: Model = None,
     run: RunOption = None,
@@ -136,7 +144,9 @@ def resume(
     path = find_run(run, task)
     with (
         terminal.session(yes, grant) as (consent, progress),
-        opening.resume(path, [*_of_team(runtime, model), *(overrides or ())], consent, progress) as host,
+        opening.resume(
+            path, [*_of_team(runtime, model), *(overrides or ())], consent, progress, restore_to
+        ) as host,
     ):
         if instruction is not None:
             host.send([], instruction)

@@ -6,6 +6,7 @@ import contextlib
 import queue
 import signal
 import sys
+import textwrap
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -16,12 +17,14 @@ from coral.ledger import events
 from coral.ledger.chain import Envelope
 from coral.progress import Progress
 from coral.runs import report
+from coral.runs.trajectory import read_entries, render
 from coral.sandbox.channel import start_thread
 from coral.text import count, format_duration, inert, one_line
 
 if TYPE_CHECKING:
     from rich.status import Status
 
+_BACKLOG = 1000
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -95,7 +98,8 @@ def follow(host: Host, progress: LineProgress) -> None:
         f"Running {count(host.context.definition.agents.total, 'agent')} in {host.context.folder.path}"
     )
     _stop_on_signals(host, progress)
-    if _has_screen():
+    verbose = host.context.definition.run.verbose
+    if _has_screen() and not verbose:
         from coral.cli.live import live_view
 
         with live_view(host):
@@ -112,8 +116,18 @@ def follow(host: Host, progress: LineProgress) -> None:
         while line := lines.get():
             progress.note(line)
 
+    def echo(agent_id: str, since: float) -> None:
+        entries = read_entries(host.context.folder.trajectory(agent_id), printer.is_alive)
+        for entry in (entry for entry in entries if entry["time"] >= since):
+            while lines.qsize() > _BACKLOG and printer.is_alive():
+                time.sleep(0.1)
+            if text := "".join(render([entry], full=False)).strip("\n"):
+                lines.put(textwrap.indent(text, f"{agent_id} | "))
+
     host.context.ledger.listen(on_event)
     printer = start_thread(print_lines)
+    for agent in host.context.state.agents() if verbose else ():
+        start_thread(echo, agent.id, time.time())
     try:
         host.run()
     finally:
@@ -147,6 +161,13 @@ def _describe(host: Host, event: events.Event) -> str | None:
         return f"{event.agent_id} failed a turn: {one_line(event.failure, 200)}"
     if isinstance(event, events.SandboxStopped):
         return f"{event.agent_id} gets a new sandbox: {one_line(event.detail, 200)}"
+    if isinstance(event, events.Migrated):
+        return f"{event.agent_id} moved from {event.origin} to {event.island}"
+    if isinstance(event, events.PackagesChosen):
+        return (
+            f"{event.agent_id} now has these added packages: "
+            f"{one_line(' '.join(event.installed), 200) or 'none'}"
+        )
     if isinstance(event, events.AgentPaused):
         return f"{event.agent_id} keeps crashing, and is paused for {format_duration(event.seconds)}"
     if isinstance(event, events.ConnectionRefused):

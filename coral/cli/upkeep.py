@@ -1,8 +1,9 @@
 """Commands about the host itself."""
 
+from pathlib import Path
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
 from coral.cli.options import Json
 from coral.runs import report
@@ -20,6 +21,20 @@ def doctor(json: Json = False) -> None:
     rows = (("ok" if check.ok else "FAULT", check.name, inert(check.detail)) for check in checks)
     print(report.as_json({"ok": healthy, "checks": checks}) if json else table(("", "CHECK", "FOUND"), rows))
     raise Exit(0 if healthy else 1)
+
+
+def skill(
+    folder: Annotated[
+        Path | None, Argument(help="Where to put it. Default: for Claude Code and Codex, in your home.")
+    ] = None,
+) -> None:
+    """Install a skill that teaches your own coding assistant to use coral."""
+    from coral.bundled import SKILL
+
+    for skills in [folder] if folder else [Path.home() / name / "skills" for name in (".claude", ".agents")]:
+        (skills / "coral").mkdir(parents=True, exist_ok=True)
+        (skills / "coral" / SKILL.name).write_bytes(SKILL.read_bytes())
+        print(f"Installed {skills / 'coral' / SKILL.name}")
 
 
 def prune(

@@ -101,10 +101,15 @@ class Engine:
         """Writes it as a tar file. The container that it is read from never starts."""
         with self.calling(f"read {path} from an image"):
             container = self.api.create_container(image.id, ["true"], labels={HOST_LABEL: self.host_id})["Id"]
-            try:
-                archive.writelines(self.api.get_archive(container, path)[0])
-            finally:
-                self.remove_container(container)
+        try:
+            self.read_from_container(container, path, archive)
+        finally:
+            self.remove_container(container)
+
+    def read_from_container(self, container: str, path: str, archive: IO[bytes]) -> None:
+        with self.calling(f"read {path} from a container"):
+            chunks = self.api.get_archive(container, path)[0]
+        archive.writelines(chunks)
 
     def images(self) -> list[dict[str, Any]]:
         with self.calling("list images"):

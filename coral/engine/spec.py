@@ -141,7 +141,14 @@ def container_config(spec: Spec, host_id: str, runtime: str | None) -> dict[str,
 
 def _environment(spec: Spec, cpus: float) -> dict[str, str]:
     """Nothing comes from the host's environment."""
-    folders = ["/opt/coral/bin", f"{paths.ENVIRONMENT}/bin", *spec.image.path.split(":")]
+    added = [f"{paths.ADDED_PACKAGES}/bin"] * (spec.kind is Kind.SANDBOX)
+    folders = [
+        "/opt/coral/bin",
+        *added,
+        f"{paths.ENVIRONMENT}/bin",
+        "/opt/tools/bin",
+        *spec.image.path.split(":"),
+    ]
     common = {
         "PATH": ":".join(dict.fromkeys(folders)),
         "HOME": paths.HOME,

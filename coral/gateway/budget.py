@@ -11,10 +11,10 @@ import json
 import threading
 import time
 import uuid
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from coral.context import RunContext
+from coral.gateway.caller import Caller
 from coral.gateway.metering import BYTES_A_TOKEN, Meter, Usage
 from coral.gateway.prices import cost_of
 from coral.gateway.screening import Rejection
@@ -56,18 +56,20 @@ class Budget:
         self._spent = context.state.spending("run")
         self._caps = context.caps
 
-    def admit(self, call: Call, meter: Meter, on_wait: Callable[[], bool]) -> None:
-        """Waits for room, as long as `on_wait` says that the caller is still there."""
+    def admit(self, call: Call, meter: Meter, caller: Caller, gone: threading.Event) -> None:
+        """Waits for room, as long as the caller is still there."""
         worst = _spending(call, Usage(input=call.request_bytes, output=call.max_output))
         with self._changed:
             while True:
                 if reached := self._caps.reached(self._spent):
+                    caller.out_of_budget = True
                     raise Rejection(429, f"This run is stopping: {reached[1]}.")
-                if self._closed or self._context.ending.haste:
+                if self._closed or (self._context.ending.haste and not caller.outlasts_stop):
                     raise Rejection(429, "This run is stopping.")
                 if not self._caps.reached(sum((each.worst for each in self._open.values()), self._spent)):
                     break
-                if not on_wait():
+                caller.note_wait("awaiting budget", 1)
+                if gone.is_set():
                     raise ConnectionAbortedError
                 self._changed.wait(1)
             self._open[call.id] = _Open(call, meter, worst)
@@ -84,7 +86,9 @@ class Budget:
         if call.id not in self._open:
             return
         with self._context.state.lock:
-            if opened := self._open.get(call.id):
+            if (opened := self._open.get(call.id)) and opened.meter.was_refused:
+                self.release(call)
+            elif opened:
                 self._forget(call, _record(self._context, call, opened.meter, time.time()))
 
     def close(self) -> None:

@@ -20,13 +20,18 @@ class Caller:
     models: Collection[str]
     research: bool = False
     on_refusal: Callable[[str, str], object] = lambda subject, reason: None
+    outlasts_stop: bool = False
+    """A grading goes on while the run drains its queue."""
+    out_of_budget: bool = False
     turn_id: str | None = None
     may_call: Callable[[str], bool] = lambda model: True
     """Asked before each call. After a no, the call is held until its client goes away."""
 
     last_active: float = 0
     last_status: int = 0
-    """The upstream's answer to its latest call."""
+    """The answer to its latest call."""
+    delays: int = 0
+    """Answers in a row that began well, and then said that the upstream was busy."""
     _waiting: str = ""
     _waiting_until: float = 0
     _held: int = 0

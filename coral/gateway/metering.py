@@ -33,6 +33,8 @@ class Meter:
         """Whether the upstream has given its final count."""
         self.ended = False
         self.service_tier = ""
+        self.error = b""
+        """An error that the upstream sent as an event."""
         self._api = api
         self._hide_usage = hide_usage
         self._reported: dict[str, Any] = {}
@@ -46,6 +48,10 @@ class Meter:
         self._written, self.ended = len(body), True
         self._read_usage(_object(body))
         self.exact = bool(self._reported)
+
+    @property
+    def was_refused(self) -> bool:
+        return bool(self.error) and not self._reported and not self._written
 
     def usage(self) -> Usage:
         """What has been reported. Until that is exact, the output is at least what has been seen."""
@@ -75,6 +81,8 @@ class Meter:
         choice = _first(choices)
         self._written += _text_size(event.get("delta") or choice.get("delta"))
         self.ended |= kind in _LAST_EVENTS or line[5:].strip() == b"[DONE]"
+        if kind in ("error", "response.failed") or (kind is None and event.get("error")):
+            self.error, self.ended = line, True
         if not self._read_usage(event.get("message") or event.get("response") or event):
             return True
         self.exact |= kind in (*_LAST_EVENTS, "message_delta") or (

@@ -17,8 +17,8 @@ UNSTATED_OUTPUT = 128_000
 _STORED_STATE = ("previous_response_id", "conversation", "prompt", "background")
 _OUTPUT_LIMITS = ("max_tokens", "max_output_tokens", "max_completion_tokens")
 # Where messages nest. Not a tool call's arguments or a tool's schema, which may say anything.
-_NESTING = {"content", "output", "source", "file", "tool"}
-_LINKS = ("url", "image_url", "file_url", "video_url", "audio_url")
+_NESTING = {"content", "output", "source", "file", "tool", "audio"}
+_LINKS = ("url", "image_url", "file_url", "video_url", "audio_url", "file_data")
 _TELLING = {*_LINKS, "file_id", "id", "tools", "definition"}
 
 
@@ -36,6 +36,7 @@ class Screened:
     max_output: int
     service_tier: str
     withheld: list[str]
+    streamed: bool
     hide_usage: bool
     """The gateway asked for a stream's usage, and the caller does not expect it."""
 
@@ -76,6 +77,7 @@ def screen(api: Api, raw: bytes, models: Collection[str], research: bool) -> Scr
         min(max(limits, default=UNSTATED_OUTPUT), 10**7),
         one_line(str(body.get("service_tier") or ""), 20),
         sorted({one_line(name, 40) for name in withheld[:20]}),
+        bool(body.get("stream")),
         hide_usage,
     )
 
@@ -109,13 +111,17 @@ def _telling_parts(messages: list[object]) -> Iterator[dict[str, Any]]:
 
 
 def _check_references(part: dict[str, Any], research: bool) -> None:
-    if part.get("file_id") or part.get("type") == "item_reference" or part.keys() == {"id"}:
+    by_id = "id" in part and part.get("type") in (None, "item_reference") and "role" not in part
+    if part.get("file_id") or by_id:
         raise Rejection(
             403, "What is stored with the provider is out of reach. Send the content itself.", "a stored file"
         )
     for name in () if research else part.keys() & _LINKS:
         link = part[name].get("url") if isinstance(part[name], dict) else part[name]
-        if link and not (isinstance(link, str) and link.startswith("data:")):
+        inline = isinstance(link, str) and (
+            link.startswith("data:") or (name == "file_data" and ":" not in link)
+        )
+        if link and not inline:
             raise Rejection(
                 403, "The provider may not fetch a URL: this run has no agents.research.", "a URL"
             )
@@ -123,6 +129,8 @@ def _check_references(part: dict[str, Any], research: bool) -> None:
 
 def _forbidden_kind(tool: dict[str, Any], api: Api, research: bool) -> str | None:
     kind = str(tool.get("type") or ("custom" if "name" in tool else "untyped"))
+    if tool.get("container") not in (None, {"type": "auto"}):  # Any other names what the provider stores.
+        return kind
     return None if api.client_tools.fullmatch(kind) or (research and RESEARCH_TOOLS.fullmatch(kind)) else kind
 
 

@@ -6,10 +6,12 @@ import contextlib
 import itertools
 import json
 import re
+import socket
 import time
+from collections.abc import Callable
 
 import urllib3
-from urllib3.exceptions import ConnectTimeoutError, HTTPError, ProxyError, SSLError
+from urllib3.exceptions import ConnectTimeoutError, HTTPError, ProtocolError, ProxyError, SSLError
 
 from coral.context import Handler, RunContext
 from coral.errors import CoralError
@@ -28,6 +30,7 @@ MAX_ANSWER = 32 * 1024**2
 """For an answer that is not streamed, and for one event of a stream."""
 _LONGEST_WAIT = 60
 _FIRST_TRIES = 3
+_BUSY = re.compile(rb'"(rate_limit|overloaded|server_error|api_error|slow_down)')
 _NO_CREDIT = re.compile(
     rb'"(insufficient_quota|billing_error|Your credit balance is too low|You have reached your specified)'
 )
@@ -74,6 +77,7 @@ class Gateway:
             self._answer(caller, client, request)
         except Rejection as rejection:
             self._context.log.warning("call refused", caller=caller.id, reason=str(rejection))
+            caller.last_status = rejection.status
             if rejection.status == 403:
                 caller.on_refusal(rejection.subject, str(rejection).removesuffix("."))
             client.reject(rejection)
@@ -97,6 +101,9 @@ class Gateway:
             raise Rejection(403, f"On the host, {fault}")
         if api.metered and not caller.may_call(screened.model):
             client.gone.wait()
+        if caller.delays:
+            caller.note_wait("rate limited", seconds := min(2**caller.delays, _LONGEST_WAIT))
+            client.gone.wait(seconds)
         for tries in itertools.count(1):
             if client.gone.is_set():
                 raise ConnectionAbortedError
@@ -125,17 +132,13 @@ class Gateway:
             screened.service_tier,
         )
 
-        def on_wait() -> bool:
-            caller.note_wait("awaiting budget", 1)
-            return not client.gone.is_set()
-
         if api.metered:
-            self._budget.admit(call, meter, on_wait)
+            self._budget.admit(call, meter, caller, client.gone)
         caller.last_active = time.monotonic()
         try:
-            response = self._send(upstream, request, screened, call)
+            response = self._send(upstream, client, request, screened, call)
             with contextlib.closing(response):
-                client.on_gone = lambda: _cut(response)
+                client.on_gone = lambda: _cut(response.shutdown)
                 caller.last_status, upstream.has_answered = response.status, True
                 headers = {n: response.headers[n] for n in apis.RETURNED_HEADERS if n in response.headers}
                 if response.status != 200:
@@ -154,7 +157,7 @@ class Gateway:
         return client.answer(response.status, headers, body)
 
     def _send(
-        self, upstream: Upstream, request: Request, screened: Screened, call: Call
+        self, upstream: Upstream, client: Client, request: Request, screened: Screened, call: Call
     ) -> urllib3.BaseHTTPResponse:
         headers = {n: value for n, value in request.headers.items() if apis.PASSED_HEADERS.fullmatch(n)}
         if "anthropic-beta" in headers:
@@ -162,9 +165,19 @@ class Gateway:
             betas = headers["anthropic-beta"].split(",")
             headers["anthropic-beta"] = ",".join(beta for beta in betas if "oauth" not in beta.lower())
         query = "?beta=true" if request.query == "beta=true" else ""
+
+        def on_sent(connection: socket.socket) -> None:
+            # An answer that is not streamed is paid for in any case, so it is worth waiting for its count.
+            if screened.streamed:
+                client.on_gone = lambda: _cut(connection.shutdown, socket.SHUT_RDWR)
+                if client.gone.is_set():
+                    client.on_gone()
+
         try:
-            return upstream.post(request.path + query, headers, screened.body)
-        except (ConnectTimeoutError, ProxyError, SSLError) as error:
+            return upstream.post(request.path + query, headers, screened.body, on_sent=on_sent)
+        except (ConnectTimeoutError, ProtocolError, ProxyError, SSLError) as error:
+            if client.gone.is_set() and not isinstance(error, ConnectTimeoutError):
+                raise ConnectionAbortedError from error
             self._budget.release(call)
             raise _Busy("upstream down") from (error.__cause__ or error)
 
@@ -175,9 +188,7 @@ class Gateway:
             # Not its words, which may quote a part of the key.
             raise self._end_run(f"{upstream.url} rejected {upstream.key_name} (401). Export a valid key.")
         if response.status == 402 or (response.status in (400, 429) and _NO_CREDIT.search(body)):
-            raise self._end_run(
-                f"{upstream.url} says that the account of {upstream.key_name} has no credit left."
-            )
+            raise self._out_of_credit(upstream)
         if response.status in (429, 529):
             delay = response.headers.get("retry-after", "")
             raise _Busy("rate limited", float(delay) if re.fullmatch(r"\d{1,9}(\.\d+)?", delay) else 0)
@@ -204,12 +215,26 @@ class Gateway:
                     # Before the caller can act on it, so that its cost goes to the right attempt.
                     self._budget.settle(call)
                     client.on_gone = lambda: None
+                    self._check_streamed_error(caller, upstream, meter)
                 client.send(upstream.redact(passed))
         except HTTPError as error:
             raise ConnectionAbortedError from error  # The caller must see a broken stream too.
         client.send(upstream.redact(meter.read_lines(unfinished)))
         self._budget.settle(call)
         client.finish()
+
+    def _check_streamed_error(self, caller: Caller, upstream: Upstream, meter: Meter) -> None:
+        """The caller has the answer's start already, so it is its next call that waits."""
+        if _NO_CREDIT.search(meter.error):
+            self._out_of_credit(upstream)
+        busy = _BUSY.search(meter.error)
+        caller.delays = min(caller.delays + 1, 6) if busy else 0
+        caller.last_status = 429 if busy else 400 if meter.error else 200
+
+    def _out_of_credit(self, upstream: Upstream) -> Rejection:
+        return self._end_run(
+            f"{upstream.url} says that the account of {upstream.key_name} has no credit left."
+        )
 
     def _end_run(self, reason: str) -> Rejection:
         self._context.fail(CoralError(f"{reason} Then run `coral resume`."))
@@ -223,7 +248,7 @@ def _read_whole(upstream: Upstream, response: urllib3.BaseHTTPResponse) -> bytes
     return upstream.redact(body)
 
 
-def _cut(response: urllib3.BaseHTTPResponse) -> None:
+def _cut(shutdown: Callable[..., object], *how: int) -> None:
     """Stops the model, and wakes the thread that is reading it. The answer may have just ended."""
     with contextlib.suppress(OSError, ValueError, RuntimeError):
-        response.shutdown()
+        shutdown(*how)

@@ -5,8 +5,11 @@ from __future__ import annotations
 import functools
 import os
 import re
+import socket
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import urllib3
@@ -14,8 +17,8 @@ import urllib3
 from coral.errors import CoralError
 
 _DEFAULT_URLS = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
-_TIMEOUT = urllib3.Timeout(connect=30, read=900)
 _SHORTEST_SECRET = 12
+_on_sent: ContextVar[Callable[[socket.socket], object]] = ContextVar("on_sent")
 
 
 class Upstream:
@@ -49,13 +52,21 @@ class Upstream:
         if fault := self.fault():
             raise CoralError(fault)
 
-    def post(self, path: str, headers: Mapping[str, str], body: bytes) -> urllib3.BaseHTTPResponse:
+    def post(
+        self,
+        path: str,
+        headers: Mapping[str, str],
+        body: bytes,
+        seconds: float = 900,
+        on_sent: Callable[[socket.socket], object] = id,
+    ) -> urllib3.BaseHTTPResponse:
         own = {"content-type": "application/json", "accept-encoding": "identity"}
         if self._provider == "anthropic":
             own["anthropic-version"] = headers.get("anthropic-version", "2023-06-01")
         if self._key:
             anthropic = self._provider == "anthropic"
             own |= {"x-api-key": self._key} if anthropic else {"authorization": f"Bearer {self._key}"}
+        _on_sent.set(on_sent)
         # A redirect is not followed: it would take the key elsewhere.
         return self._pool.urlopen(
             "POST",
@@ -65,7 +76,7 @@ class Upstream:
             preload_content=False,
             redirect=False,
             retries=False,
-            timeout=_TIMEOUT,
+            timeout=urllib3.Timeout(connect=min(seconds, 30), read=seconds),
         )
 
     def redact(self, data: bytes) -> bytes:
@@ -78,7 +89,23 @@ class Upstream:
         is_local = parts.hostname in ("localhost", "127.0.0.1", "::1")
         proxy = urllib.request.getproxies().get(parts.scheme)
         if not proxy or is_local or urllib.request.proxy_bypass(parts.netloc):
-            return urllib3.PoolManager(maxsize=128)
-        login = urllib3.util.parse_url(proxy).auth
-        headers = urllib3.make_headers(proxy_basic_auth=login and unquote(login))
-        return urllib3.ProxyManager(proxy, proxy_headers=headers, maxsize=128)
+            pool = urllib3.PoolManager(maxsize=128)
+        else:
+            login = urllib3.util.parse_url(proxy).auth
+            headers = urllib3.make_headers(proxy_basic_auth=login and unquote(login))
+            pool = urllib3.ProxyManager(proxy, proxy_headers=headers, maxsize=128)
+        pool.pool_classes_by_scheme = {
+            scheme: _telling(kind) for scheme, kind in pool.pool_classes_by_scheme.items()
+        }
+        return pool
+
+
+def _telling(pool: Any) -> Any:
+    """urllib3 shows no socket until an answer has begun, and a call must be cut off before that too."""
+
+    def getresponse(connection: Any) -> Any:
+        _on_sent.get()(connection.sock)
+        return pool.ConnectionCls.getresponse(connection)
+
+    connection = type("Connection", (pool.ConnectionCls,), {"getresponse": getresponse})
+    return type(pool.__name__, (pool,), {"ConnectionCls": connection})

@@ -21,9 +21,11 @@ class SubmissionError(Exception):
     as feedback it would let a submission copy out the inputs that it was given.
     """
 
-    def __init__(self, message: str, details: str = "") -> None:
+    def __init__(self, message: str, details: str = "", kind: str = "") -> None:
         super().__init__(message)
         self.details = details
+        self.kind = kind
+        """The name of the built-in exception that it raised, if it raised one."""
 
 
 class SubmissionTimeout(SubmissionError):
@@ -59,7 +61,9 @@ class Submission:
                 this.checkout()
                 reply = self._exchange(request, name, timeout)
         if "value" not in reply:
-            raise SubmissionError(_summarise(reply, file, name), str(reply.get("details", "")))
+            raise SubmissionError(
+                _summarise(reply, file, name), str(reply.get("details", "")), str(reply.get("kind", ""))
+            )
         return this.witness.value(reply["value"]) if this.witness else reply["value"]
 
     def _exchange(self, request: list[bytes], name: str, timeout: float | None) -> dict[str, Any]:

@@ -10,10 +10,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
+from coral.grader.extra_sandbox import ExtraSandbox
+from coral.grader.history import earlier_attempts
+from coral.grader.model import ModelError, ask
 from coral.grader.submission import Submission
 from coral.sandbox import paths
 from coral.sandbox.grading import guard, link
-from coral.types import Score, ScoreBundle, Task
+from coral.types import Attempt, Score, ScoreBundle, Task
 
 
 @dataclass
@@ -44,6 +47,32 @@ class TaskGrader(ABC):
     @abstractmethod
     def evaluate(self) -> float | ScoreBundle:
         """Judges the commit. Return a number, `self.score(...)`, `self.fail(...)` or a ScoreBundle."""
+
+    async def grade(self, codebase_path: str, tasks: list[Task], **kwargs: Any) -> ScoreBundle:
+        """Override it in place of `evaluate` to grade asynchronously."""
+        result = self.evaluate()
+        return result if isinstance(result, ScoreBundle) else self.score(result)
+
+    def sandbox(self, name: str) -> ExtraSandbox:
+        """Starts one of `grader.sandboxes`. Use it in a `with` block."""
+        return ExtraSandbox(name)
+
+    def ask_model(
+        self, prompt: str, *, system: str = "", model: str | None = None, max_tokens: int = 4096
+    ) -> str:
+        """The answer of one of `grader.models`, by default the first. The run's budget pays for it."""
+        models = link.current().models
+        if (name := model or next(iter(models), "")) not in models:
+            raise ModelError(f"List {model or 'a model'} in grader.models.")
+        return ask(*models[name], prompt, system, max_tokens)
+
+    def earlier_attempts(self, count: int = 1000) -> list[Attempt]:
+        """The run's latest attempts, newest first, and then the seed."""
+        return earlier_attempts(count)
+
+    @property
+    def island_id(self) -> str | None:
+        return self.tasks[0].metadata["island_id"]  # type: ignore[no-any-return]
 
     @cached_property
     def submission(self) -> Submission:

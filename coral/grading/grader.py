@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shutil
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,15 +16,16 @@ from coral.engine.sandbox import FINISHED, Stop
 from coral.engine.spec import Image
 from coral.errors import Refused
 from coral.faults import is_disk_full
+from coral.gateway.server import Gateway
 from coral.grading.checkouts import Checkouts
-from coral.grading.pair import GraderSide, Habits, SubmissionSide
+from coral.grading.pair import GraderSide, Habits, SubmissionSide, grading_spec
 from coral.grading.pool import WarmPool
 from coral.ledger.chain import canonical
 from coral.ledger.events import Failure, Result
 from coral.sandbox import files
 from coral.sandbox.channel import Stream
 from coral.sandbox.wire import Disconnected
-from coral.types import Task
+from coral.types import Attempt, Task
 
 MAX_LOG_BYTES = 32 * 1024**2
 MAX_LOG_FILES = 1000
@@ -60,6 +62,8 @@ class _Report(BaseModel):
     scores: dict[str, FiniteFloat | None] = {}
     metadata: dict[str, JsonValue] = {}
     is_public: bool = True
+    public_feedback: str = Field("", max_length=20_000)
+    given: list[str] = Field([], max_length=100)
     uses_numpy: bool = False
     suspects: list[str] = []
     followed: bool = False
@@ -73,7 +77,17 @@ class Graded:
 
 
 class Grader:
-    def __init__(self, context: RunContext, submission_image: Image, grader_image: Image) -> None:
+    def __init__(
+        self,
+        context: RunContext,
+        gateway: Gateway,
+        submission_image: Image,
+        grader_image: Image,
+        extra_images: Mapping[str, Image],
+    ) -> None:
+        self.given: set[str] = set()
+        """The private files that gradings have copied to where submitted code runs."""
+        extras = {name: grading_spec(context, "extra", image) for name, image in extra_images.items()}
         self._context = context
         self._habits = habits = Habits()
         self._checkouts = checkouts = Checkouts(context)
@@ -82,29 +96,35 @@ class Grader:
             lambda: SubmissionSide(context, submission_image, checkouts, habits), SubmissionSide.warm, spare
         )
         self._graders = WarmPool(
-            lambda: GraderSide(context, grader_image, checkouts, habits, self._submissions),
+            lambda: GraderSide(context, grader_image, checkouts, habits, self._submissions, gateway, extras),
             GraderSide.warm,
             spare,
         )
 
-    def grade(self, commit: str, agent_id: str, budget_class: str) -> Graded:
+    def grade(self, attempt: Attempt) -> Graded:
         """Call `tidy` afterwards, once the result is on its way."""
         config, task = self._context.definition.grader, self._context.definition.task
-        facts = {"commit_hash": commit, "agent_id": agent_id, "budget_class": budget_class}
+        commit, is_seed = attempt.commit_hash, attempt.agent_id == "seed"
+        facts = {
+            "commit_hash": commit,
+            "agent_id": attempt.agent_id,
+            "budget_class": "real" if is_seed else attempt.budget_class,
+            "island_id": None if is_seed else self._context.state.agent(attempt.agent_id).island or None,
+        }
         job = Task(task.name, task.name, task.description, facts).to_dict()
         self_reported = self._context.state.run().self_reported
         checking = self_reported is None and not config.trust_submission
         started = time.monotonic()
         report = self._run(
-            commit, job, {"forge": [], "honest_score": 0} if checking else None, keep_logs=True
+            attempt, job, {"forge": [], "honest_score": 0} if checking else None, keep_logs=True
         )
         seconds = round(time.monotonic() - started, 3)
         # An agent may have made its attempt to pass the check, so only the seed can clear a grader for good.
-        is_seed, checked = commit == self._context.seed, False
+        checked = False
         if checking and report.score is not None and (is_seed or self._would_lead(report.score)):
             forgery = {"forge": report.suspects, "honest_score": report.score}
             self_reported = (
-                bool(report.suspects) and self._run(commit, job, forgery, keep_logs=False).followed
+                bool(report.suspects) and self._run(attempt, job, forgery, keep_logs=False).followed
             )
             checked = is_seed or self_reported
         chosen: dict[str, Any] = {
@@ -120,7 +140,7 @@ class Grader:
             self_reported=bool(self_reported),
             diagnostics=report.diagnostics,
             seconds=seconds,
-            **(chosen if report.is_public else {"hidden": chosen}),
+            **(chosen if report.is_public else {"hidden": chosen, "feedback": report.public_feedback}),
         )
         return Graded(result, checked)
 
@@ -139,23 +159,27 @@ class Grader:
         best, sign = self._context.state.best(), self._context.state.run().sign
         return best is None or best.score is None or sign * score > sign * best.score
 
-    def _run(self, commit: str, task: dict[str, Any], witness: object, *, keep_logs: bool) -> _Report:
+    def _run(self, attempt: Attempt, task: dict[str, Any], witness: object, *, keep_logs: bool) -> _Report:
         grader = self._graders.take()
         sandbox, timeout = grader.sandbox, self._context.definition.grader.timeout
         try:
             with sandbox.deadline(timeout, f"it took more than {timeout} s (grader.timeout)"):
-                stream = grader.begin(commit, task=task, witness=witness)
+                stream = grader.begin(attempt, task=task, witness=witness)
                 report = _read_report(stream)
             if grader.submission and grader.submission.sandbox.stopped:
                 raise Disconnected("the submission's sandbox ended first")
             self._habits.numpy |= report.uses_numpy
             if keep_logs:
                 with sandbox.deadline(_LOG_SECONDS, "its eval logs took too long"):
-                    report.diagnostics += self._keep_logs(stream, commit)
+                    report.diagnostics += self._keep_logs(stream, attempt.commit_hash)
         except ConnectionError as error:
             report = _report_of_stop(sandbox.explain(error), grader)
         finally:
             sandbox.stop()
+        if grader.caller.out_of_budget:
+            # Its result would say nothing of the commit, so it is graded when the run resumes.
+            raise Cancelled
+        self.given.update(report.given)
         if report.failure:
             report.score, report.feedback = None, report.feedback or _TOLD_TO_AGENTS.get(report.failure, "")
         if output := sandbox.output.decode(errors="replace").strip():
@@ -164,7 +188,7 @@ class Grader:
 
     def _keep_logs(self, stream: Stream, commit: str) -> str:
         """Returns a remark for the operator if some were not kept. The result stands either way."""
-        folder = self._context.folder.eval_logs / commit
+        folder = self._context.folder.public.eval_logs / commit
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         try:

@@ -4,19 +4,27 @@ from __future__ import annotations
 
 import functools
 import threading
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from coral.context import RunContext
 from coral.engine.sandbox import Sandbox, Stop
 from coral.engine.spec import Image, Mount, Spec
+from coral.gateway.caller import Caller
+from coral.gateway.server import Gateway
 from coral.grading.checkouts import Checkouts
+from coral.grading.extras import ExtraSandboxes
+from coral.grading.models import grader_model
 from coral.grading.pool import WarmPool
+from coral.harnesses.base import GATEWAY_VARIABLES
 from coral.sandbox import paths
 from coral.sandbox.channel import Stream, splice, start_thread
 from coral.sandbox.wire import Disconnected
+from coral.types import Attempt
 
 _RELAYED = ("spawn", "signal", "put", "get")
+_MAX_ATTEMPTS_READ = 1000
 _CONFIG_KEYS = {"entrypoint", "timeout", "args", "private", "protected", "direction", "trust_submission"}
 
 
@@ -30,16 +38,24 @@ class Habits:
     numpy: bool = False
 
 
-def _spec(context: RunContext, role: str, image: Image, command: list[str], *mounts: Mount) -> Spec:
-    data = [Mount(context.folder.data, paths.DATA)] if context.definition.workspace.data else []
+def grading_spec(context: RunContext, role: str, image: Image) -> Spec:
+    folder, scratch = context.folder, [paths.WORKSPACE, paths.TEMP]
+    command = paths.python_command("supervisor", "submission")
+    mounts = [Mount(folder.data, paths.DATA)] if context.definition.workspace.data else []
+    if role == "grader":
+        command = paths.python_command("grading.worker", packages=True)
+        mounts.append(Mount(folder.private, paths.PRIVATE))
+    elif role == "submission":
+        mounts.append(Mount(folder.packages, paths.PACKAGES))
+        scratch += [paths.PRIVATE, paths.GRADER_SOURCE]  # Empty, until the grader lends it a script.
     return Spec(
         role,
         image,
         command,
         context.limits,
         run_id=context.run_id,
-        mounts=[*data, *mounts],
-        scratch=[paths.WORKSPACE, paths.TEMP],
+        mounts=mounts,
+        scratch=scratch,
         env={"HOME": paths.TEMP, "CORAL_PUBLIC": paths.PUBLIC, "PYTHONDONTWRITEBYTECODE": "1"},
     )
 
@@ -67,8 +83,7 @@ class SubmissionSide(_Side):
 
     def __init__(self, context: RunContext, image: Image, checkouts: Checkouts, habits: Habits) -> None:
         super().__init__(checkouts, habits)
-        command = paths.python_command("supervisor", "submission")
-        self.sandbox = Sandbox(context.engine, _spec(context, "submission", image, command))
+        self.sandbox = Sandbox(context.engine, grading_spec(context, "submission", image))
 
     def warm(self) -> None:
         if self._habits.calls:
@@ -87,21 +102,27 @@ class GraderSide(_Side):
         checkouts: Checkouts,
         habits: Habits,
         submissions: WarmPool[SubmissionSide],
+        gateway: Gateway,
+        extra_specs: Mapping[str, Spec],
     ) -> None:
         super().__init__(checkouts, habits)
         self.submission: SubmissionSide | None = None
         self.submission_stopped_first = False
         self._context = context
         self._submissions = submissions
-        self._commit = ""
+        self._attempt = Attempt("", "", "")
+        self._extras = ExtraSandboxes(context, extra_specs)
+        self._models = {name: grader_model(name) for name in context.definition.grader.all_models}
+        self.caller = Caller("grader", [name for _, name in self._models.values()], outlasts_stop=True)
         self._stream: Stream | None = None
         self._assigned = threading.Event()
         self._lock = threading.Lock()
         handlers = {op: context.guarded(functools.partial(self._relay, op)) for op in _RELAYED}
         handlers["checkout"] = context.guarded(self._handle_checkout)
-        command = paths.python_command("grading.worker", packages=True)
-        spec = _spec(context, "grader", image, command, Mount(context.folder.private, paths.PRIVATE))
-        self.sandbox = Sandbox(context.engine, spec, handlers)
+        handlers["sandbox"] = context.guarded(self._extras.handle)
+        handlers["attempts"] = context.guarded(self._handle_attempts)
+        handlers["gateway"] = gateway.handler(self.caller)
+        self.sandbox = Sandbox(context.engine, grading_spec(context, "grader", image), handlers)
         self.sandbox.on_stop(lambda _: self._assigned.set())
 
     def warm(self) -> None:
@@ -109,18 +130,23 @@ class GraderSide(_Side):
         if self._habits.checkout:
             self.load_seed()
 
-    def begin(self, commit: str, **job: object) -> Stream:
+    def begin(self, attempt: Attempt, **job: object) -> Stream:
         """Hands it a commit. The result, and then the eval logs, arrive on the stream."""
         stream = self._stream or self._open()
-        self._commit = commit
+        self._attempt = attempt
         self._assigned.set()
         stream.send(**job)
         return stream
 
     def _open(self) -> Stream:
-        config = self._context.definition.grader.model_dump(include=_CONFIG_KEYS)
+        grader = self._context.definition.grader
+        config = {**grader.model_dump(include=_CONFIG_KEYS), "entrypoint": grader.loaded}
         self._stream = self.sandbox.channel.open(
-            "grade", config=config, preload=["numpy"] * self._habits.numpy
+            "grade",
+            config=config,
+            models=self._models,
+            env=GATEWAY_VARIABLES if self._models else {},
+            preload=["numpy"] * self._habits.numpy,
         )
         self._stream.receive()
         return self._stream
@@ -129,11 +155,21 @@ class GraderSide(_Side):
         self._assigned.wait()
         if self.sandbox.stopped:
             raise Disconnected("the grading is over")
-        return self._commit
+        return self._attempt.commit_hash
 
     def _handle_checkout(self, stream: Stream, _request: dict[str, Any]) -> None:
         self._habits.checkout = True
         self.load(self._await_commit())
+        stream.send()
+
+    def _handle_attempts(self, stream: Stream, request: dict[str, Any]) -> None:
+        state, count = self._context.state, min(int(request["count"]), _MAX_ATTEMPTS_READ)
+        latest = state.attempts(count=count, recent=True, budget_class=None)
+        for attempt in filter(None, (*latest, state.attempt(self._context.seed))):
+            hidden = state.withheld(attempt.commit_hash).get("hidden") or {}
+            stream.send(
+                **{**vars(attempt), **hidden, "metadata": hidden.get("metadata", {}) | attempt.metadata}
+            )
         stream.send()
 
     def _stop_with_submission(self, why: Stop) -> None:
@@ -141,6 +177,12 @@ class GraderSide(_Side):
         self.sandbox.stop(why)
 
     def _relay(self, op: str, near: Stream, request: dict[str, Any]) -> None:
+        target = self._extras.get(request["extra"]) if "extra" in request else self._submission_for(request)
+        with target.channel.open(op, **request) as far:
+            near.on_close(lambda: start_thread(far.close))
+            splice(near, far, far.close)
+
+    def _submission_for(self, request: dict[str, Any]) -> Sandbox:
         self._habits.submission = True
         self._habits.calls |= request.get("argv") == paths.CALL_WORKER
         with self._lock:
@@ -150,6 +192,6 @@ class GraderSide(_Side):
                 self.sandbox.on_stop(submission.sandbox.stop)
                 submission.sandbox.on_stop(self._stop_with_submission)
                 submission.load(commit)
-        with self.submission.sandbox.channel.open(op, **request) as far:
-            near.on_close(lambda: start_thread(far.close))
-            splice(near, far, far.close)
+                if self._attempt.packages:
+                    submission.sandbox.channel.ask("packages", key=self._attempt.packages)
+        return self.submission.sandbox

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import threading
 from collections import deque
+from collections.abc import Callable
 
 from coral.context import RunContext
 from coral.errors import Refused
@@ -17,16 +18,20 @@ from coral.types import Attempt
 ACTOR = "grader/runtime"
 
 
-def record(context: RunContext, graded: Graded, kind: type[events.Result], causation: list[str]) -> None:
+def record(context: RunContext, graded: Graded, kind: type[events.Result], causation: list[str]) -> Envelope:
     with context.ledger.transaction():
         if graded.checked:
             context.ledger.append(events.GraderChecked(self_reported=graded.result.self_reported), ACTOR)
-        context.ledger.append(kind(**vars(graded.result)), ACTOR, causation)
+        return context.ledger.append(kind(**vars(graded.result)), ACTOR, causation)
 
 
 class GradingQueue:
-    def __init__(self, context: RunContext, grader: Grader) -> None:
+    def __init__(
+        self, context: RunContext, grader: Grader, on_result: Callable[[Attempt, str], None]
+    ) -> None:
+        """`on_result` runs in the transaction that records a result, and is given that event's id."""
         self._context = context
+        self._on_result = on_result
         self._grader = grader
         # The ledger's lock, so that admission, the queue and the ledger always agree.
         self._work = threading.Condition(context.state.lock)
@@ -120,11 +125,13 @@ class GradingQueue:
     def _work_forever(self) -> None:
         while attempt := self._next():
             try:
-                graded = self._grader.grade(attempt.commit_hash, attempt.agent_id, attempt.budget_class)
+                graded = self._grader.grade(attempt)
             except Cancelled:
                 return
             if self._context.ending.error:
                 return  # The host's own fault may have spoiled this grading, so it is done again later.
             cause = self._context.state.submission_event(attempt.commit_hash)
-            record(self._context, graded, events.AttemptGraded, [cause])
+            with self._context.ledger.transaction():
+                recorded = record(self._context, graded, events.AttemptGraded, [cause])
+                self._on_result(self._context.state.find_attempt(attempt.commit_hash), recorded["id"])
             self._grader.tidy()

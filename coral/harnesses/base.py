@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import signal
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
@@ -93,16 +94,27 @@ class Harness:
     login: ClassVar[Login | None] = None
     brief_file: ClassVar[str | None] = None
     """Where, in the home, it reads instructions. With none, a session's first prompt holds the brief."""
+    executable: ClassVar[str] = ""
+    """Its usual name. A `command` of just that means the CLI that coral installs."""
+    folder: ClassVar[str | None] = None
+    """Its folder in a project."""
+    skills_folder: ClassVar[str | None] = None
+    """Where, in the home, it looks for skills."""
     advice: ClassVar[str] = ""
     """Added to its brief."""
     has_sessions: ClassVar[bool] = True
     can_fork: ClassVar[bool] = True
     has_effort: ClassVar[bool] = True
+    max_prompt: ClassVar[int] = sys.maxsize
+    most_overdue_calls: ClassVar[int] = sys.maxsize
+    """How long a turn that is due to end waits for its tools, if the CLI can leave them running."""
     stop_signal: ClassVar[int] = signal.SIGTERM
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
         self.program: list[str] = list(setup.options.get("command") or [PROGRAM])
+        if self.executable and self.program[0] == self.executable:
+            self.program[0] = PROGRAM
 
     @property
     def provider(self) -> str | None:

@@ -34,6 +34,9 @@ class ClaudeCode(Harness):
     options = ("add_dirs",)
     install = Install("pip", "claude-agent-sdk==0.2.205", "$here/claude_agent_sdk/_bundled/claude")
     login = Login("CLAUDE_CODE_OAUTH_TOKEN", ["api.anthropic.com"], optional=True)
+    executable = "claude"
+    folder = ".claude"
+    skills_folder = ".claude/skills"
     brief_file = ".claude/CLAUDE.md"
     stop_signal = signal.SIGINT
 

@@ -33,11 +33,16 @@ class Codex(Harness):
     options = ("model_reasoning_effort", "fast_mode", "personality", "web_search")
     install = Install("pip", "openai-codex-cli-bin==0.173.0", "$here/codex_cli_bin/bin/codex")
     login = Login("CODEX_AUTH_JSON", ["chatgpt.com"], optional=True, prepare=_without_refresh_token)
+    executable = "codex"
+    folder = ".codex"
+    skills_folder = ".agents/skills"
     brief_file = ".codex/AGENTS.md"
     advice = (
         "If `coral eval` is still running when your shell returns, poll it with a long wait, or end your "
-        "turn: the result then comes with your next message."
+        "turn: the result then comes with your next message. Commands die when a turn ends, so start long "
+        "jobs with `setsid nohup`."
     )
+    most_overdue_calls = 10
     stop_signal = signal.SIGINT
 
     @property

@@ -26,6 +26,10 @@ class CursorAgent(Harness):
     options = ("mode", "stream_partial_output")
     install = Install("url", _PACKAGE, "$here/cursor-agent")
     login = Login("CURSOR_API_KEY", ["*.cursor.sh"])
+    executable = "cursor-agent"
+    folder = ".cursor"
+    skills_folder = ".cursor/skills"
+    max_prompt = 30_000  # It is an argument, which holds 128 KiB.
     can_fork = has_effort = False
 
     def launch(self, prompt: str, session: Session) -> Launch:

@@ -25,6 +25,9 @@ class Kiro(Harness):
     default_model = "auto"
     install = Install("url", _PACKAGE, "$here/bin/kiro-cli")
     login = Login("KIRO_API_KEY", ["*.kiro.dev"])
+    executable = "kiro-cli"
+    folder = ".kiro"
+    skills_folder = ".kiro/skills"
     brief_file = ".kiro/steering/coral.md"
     can_fork = False
 

@@ -32,6 +32,9 @@ class OpenCode(AnyProvider):
     install = Install(
         "npm", "opencode-linux-{arch}@1.19.6", "$here/node_modules/opencode-linux-{arch}/bin/opencode"
     )
+    executable = "opencode"
+    folder = ".opencode"
+    skills_folder = ".agents/skills"
     brief_file = ".config/opencode/AGENTS.md"
 
     def launch(self, prompt: str, session: Session) -> Launch:

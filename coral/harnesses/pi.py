@@ -27,6 +27,9 @@ class Pi(AnyProvider):
     install = Install(
         "npm", "@earendil-works/pi-coding-agent@1.11.0", "$here/node/bin/node $here/node_modules/.bin/pi"
     )
+    executable = "pi"
+    folder = ".pi"
+    skills_folder = ".agents/skills"
     brief_file = ".pi/agent/AGENTS.md"
     _failure = ""
 

@@ -14,7 +14,9 @@ from coral.runs.folder import RunFolder
 from coral.runs.run import Run
 
 # What lies below these is only ever resolved inside a sandbox.
-_OPAQUE = re.compile(r"agents/[^/]+/[^/]+|private|grader|public/(data|notes|skills|heads/[^/]+)")
+_OPAQUE = re.compile(
+    r"agents/[^/]+/[^/]+|private|grader|extras/[^/]+|(public|scopes/[^/]+)/(data|notes|skills|heads/[^/]+)"
+)
 
 
 def adopt_if_copied(folder: RunFolder) -> None:

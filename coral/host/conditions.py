@@ -13,7 +13,7 @@ def met_condition(context: RunContext, seconds: float) -> tuple[str, str] | None
     """The key under `run.stop` that is met, and how."""
     stop, state = context.definition.run.stop, context.state
     if stop.score_threshold is not None and (best := state.best()) and best.score is not None:
-        sign = -1 if context.definition.grader.direction == "minimize" else 1
+        sign = context.definition.grader.sign
         if sign * best.score >= sign * stop.score_threshold:
             return (
                 "score_threshold",

@@ -16,6 +16,7 @@ import coral
 from coral.blueprint.grants import How
 from coral.blueprint.loader import Blueprint
 from coral.blueprint.places import Places
+from coral.engine.spec import sandbox_user
 from coral.errors import CoralError
 from coral.ledger import events
 from coral.ledger.writer import Ledger
@@ -69,27 +70,29 @@ def fill_folder(folder: RunFolder, blueprint: Blueprint, places: Places, grants:
     """The ledger comes last, so a folder that has one is complete."""
     definition = blueprint.definition
     folder.path.chmod(0o700)
-    for inner in (
-        folder.private,
-        folder.data,
-        folder.attempts,
-        folder.heads,
-        folder.eval_logs,
-        folder.agent_logs,
-        folder.open_calls,
-    ):
-        inner.mkdir(parents=True)
-    make_bare_repository(folder.store)
-    store = GitStore(folder.store)
+    for inner in (folder.private, folder.agent_logs, folder.open_calls, folder.extras):
+        inner.mkdir()
+    folder.public.make()
+    make_bare_repository(folder.public.store)
+    store = GitStore(folder.public.store)
     seed = import_seed(
         store, places.repo, places.seed, lambda root: places.withheld(root, places.data.values())
     )
     _check_protected(blueprint, store, seed)
+    shutil.copytree(store.path / "objects/pack", folder.seed_packs / "pack", copy_function=os.link)
+    for written, source in places.extras.items():
+        _copy(source, folder.extra(written), places.withheld(source))
+    for island in definition.islands.names:
+        (scope := folder.scope(island)).make()
+        for name, source in places.skills.items():
+            _copy(source, scope.skills / name, places.withheld(source))
+        for path, _ in files.walk(str(scope.skills)) if os.getuid() == 0 else ():
+            os.lchown(path, *sandbox_user())
     for name, source in {**places.private, **({"eval": places.eval} if places.eval else {})}.items():
         _copy(source, folder.private / name, is_run_folder)
     for name, source in places.data.items():
         _copy(source, folder.data / name, places.withheld(source))
-    if definition.grader.entrypoint or definition.grader.setup:
+    if definition.grader.setup or definition.grader.entrypoint.partition(".")[0] not in ("", "coral"):
         # The task's folder, for set-up commands to install from, less what a grader gets in other ways.
         elsewhere = {
             places.file,

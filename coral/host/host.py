@@ -10,9 +10,11 @@ from dataclasses import replace
 from typing import Any, Literal, Self
 
 import coral
+from coral.agents.packages import Packages
 from coral.agents.team import Team
 from coral.agents.turn import GRACE_SECONDS
 from coral.blueprint.grants import SELF_REPORTED, Consent
+from coral.blueprint.team import harnesses_of
 from coral.context import Haste, RunContext
 from coral.engine import disk
 from coral.errors import CoralError, Refused
@@ -28,6 +30,9 @@ from coral.host.readiness import describe_budget
 from coral.ledger import events
 from coral.ledger.chain import Envelope
 from coral.progress import Progress
+from coral.research import heartbeats
+from coral.research.agenda import Agenda
+from coral.research.moving import restore
 from coral.runs.run import status_of
 from coral.sandbox.wire import Wire
 from coral.text import one_line
@@ -43,11 +48,11 @@ _WATCH_SECONDS = 0.5
 def grade_seed(context: RunContext, grader: Grader, progress: Progress) -> Attempt:
     progress.step("Grading the seed")
     try:
-        graded = grader.grade(context.seed, "seed", "real")
+        graded = grader.grade(Attempt(context.seed, "seed", "The seed"))
     except Cancelled:
         graded = None
     if context.ending.error or not graded:
-        raise context.ending.error or CoralError("The run was stopped while its seed was being graded.")
+        raise context.ending.error or context.cut_short()
     if graded.result.failure == "seal_broken":
         raise CoralError(graded.result.diagnostics.partition("\nThe end of its output:")[0])
     record(context, graded, events.SeedGraded, [])
@@ -69,16 +74,23 @@ class Host:
             "activity": self._handle_activity,
             "send": self._handle_send,
             "steer": self._handle_steer,
+            "heartbeat": self._handle_heartbeat,
             "stop": self._handle_stop,
         }
         images = Images(context, progress)
         self._images = {"submission": images.submission, "grader": images.grader, **images.for_agents()}
         self._watch = disk.DiskWatch(context.folder.path)
-        self._stack.callback(Projections(context).close)
-        self._grader = Grader(context, images.submission, images.grader)
+        self._agenda = agenda = Agenda(context, harnesses_of(context.definition))
+        with context.ledger.transaction():
+            agenda.enrol()
+        self._stack.callback(Projections(context, agenda).close)
         self._gateway = Gateway(context)
-        self._queue = GradingQueue(context, self._grader)
-        self._team = Team(context, self._images, self._queue, self._gateway, self._watch)
+        self._grader = Grader(
+            context, self._gateway, images.submission, images.grader, images.for_extra_sandboxes()
+        )
+        self._queue = GradingQueue(context, self._grader, agenda.on_result)
+        packages = Packages(context, images.install_wheels)
+        self._team = Team(context, self._images, self._queue, self._gateway, self._watch, agenda, packages)
 
     def __enter__(self) -> Self:
         return self
@@ -113,6 +125,7 @@ class Host:
         """Returns when the run has stopped. Raises if a fault stopped it."""
         context, ending = self.context, self.context.ending
         metered = any(agent.harness.models for agent in self._team.agents.values())
+        metered |= bool(context.definition.grader.all_models)
         started = events.RunStarted(
             coral_version=coral.__version__,
             images={name: image.id for name, image in self._images.items()},
@@ -166,6 +179,11 @@ class Host:
             )
         event = events.AgentSteered(agent_id=agent_id, held=held, next_session=session)
         self.context.ledger.append(event, operator())
+
+    def restore(self, prefix: str) -> None:
+        """Call it before `prepare`."""
+        chosen = restore(self.context, self._agenda, list(self._team.agents), prefix, operator())
+        self._progress.note(f"Set back to {prefix}: {', '.join(chosen)}.")
 
     def status(self) -> dict[str, Any]:
         return status_of(self.context.folder, self.context.state, self._activity())
@@ -258,6 +276,10 @@ class Host:
 
     def _handle_steer(self, wire: Wire, request: dict[str, Any]) -> None:
         self.steer(request["agent"], held=request["held"], session=request["session"])
+        wire.send()
+
+    def _handle_heartbeat(self, wire: Wire, request: dict[str, Any]) -> None:
+        heartbeats.change(self.context, operator(), request["agent"], request["verb"], request["given"])
         wire.send()
 
     def _handle_early_stop(self, wire: Wire, request: dict[str, Any]) -> None:

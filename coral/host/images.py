@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from coral.blueprint.team import harnesses_of
 from coral.context import RunContext
 from coral.engine.spec import Image
 from coral.harnesses.base import PROGRAM
+from coral.host.needs import Needs
 from coral.images import steps
 from coral.images.builder import ImageBuilder
 from coral.images.site import Site
@@ -19,13 +22,19 @@ from coral.store.repository import EMPTY_TREE
 class Images:
     def __init__(self, context: RunContext, progress: Progress) -> None:
         self._context = context
-        site = Site(context.engine, context.settings, progress, context.limits, context.state.grants())
-        self._builder = ImageBuilder(site)
-        sandbox = context.definition.sandbox
-        self._common = steps.packages(sandbox.packages.apt, sandbox.packages.pip, sandbox.allow_hosts)
-        if commands := context.definition.workspace.setup:
+        self._site = Site(context.engine, context.settings, progress, context.limits, context.state.grants())
+        self._builder = ImageBuilder(self._site)
+        sandbox, needs = context.definition.sandbox, Needs(context)
+        self._common = [
+            *(steps.other_python(needs.python) if needs.python else ()),
+            *steps.packages([], needs.science, []),
+            *steps.packages(
+                sandbox.packages.apt, [*sandbox.packages.pip, *needs.from_grader], sandbox.allow_hosts
+            ),
+        ]
+        if needs.setup:
             seed = steps.Folder(paths.WORKSPACE, context.seed, self._write_seed)
-            self._common.append(steps.setup("workspace", commands, seed, sandbox.allow_hosts))
+            self._common.append(steps.setup("workspace", needs.setup, seed, sandbox.allow_hosts))
         self.submission = self._with()
         self.grader = self._for_grader()
 
@@ -33,22 +42,44 @@ class Images:
         """By runtime: the submission's image, with the CLI on top."""
         harnesses = harnesses_of(self._context.definition).values()
         # An agent that names a program of its own needs no CLI of ours.
-        installs = {h.name: h.install for h in harnesses if h.install and h.program == [PROGRAM]}
+        installs = {h.name: h.install for h in harnesses if h.install and h.program[0] == PROGRAM}
         built = {name: self._with(self._builder.harness_step(name, how)) for name, how in installs.items()}
         return {harness.name: built.get(harness.name, self.submission) for harness in harnesses}
+
+    def for_extra_sandboxes(self) -> dict[str, Image]:
+        hosts = self._context.definition.sandbox.allow_hosts
+        return {
+            name: self._builder.image(
+                extra.image,
+                [
+                    *steps.packages(extra.packages.apt, extra.packages.pip, hosts),
+                    *steps.commands(name, extra.setup, hosts),
+                ],
+            )
+            for name, extra in self._context.definition.grader.sandboxes.items()
+        }
+
+    def install_wheels(self, requirements: Sequence[str], folder: Path, max_bytes: int) -> None:
+        from coral.images.runner import StepRunner
+
+        runner = StepRunner(replace(self._site, progress=Progress()))
+        runner.harvest(steps.wheels(requirements), self.submission, "/opt/setup/added", folder, max_bytes)
 
     def _for_grader(self) -> Image:
         """It alone may hold the grader's source."""
         definition, folder = self._context.definition, self._context.folder.grader_source
-        if not folder.is_dir():
-            return self.submission
-        source = steps.Folder(paths.GRADER_SOURCE, steps.folder_digest(folder), lambda _: folder)
-        return self._with(
-            steps.setup("grader", definition.grader.setup, source, definition.sandbox.allow_hosts)
+        more = steps.packages(
+            [], ["pytest"] * definition.grader.loaded.startswith("coral.graders.test_suite:"), []
         )
+        if folder.is_dir():
+            source = steps.Folder(paths.GRADER_SOURCE, steps.folder_digest(folder), lambda _: folder)
+            more.append(
+                steps.setup("grader", definition.grader.setup, source, definition.sandbox.allow_hosts)
+            )
+        return self._with(*more) if more else self.submission
 
     def _with(self, *more: steps.Step) -> Image:
-        return self._builder.image(self._context.definition.sandbox.image, [*self._common, *more])
+        return self._builder.image(self._context.definition.base_image, [*self._common, *more])
 
     def _write_seed(self, scratch: Path) -> Path:
         self._context.store.write_files(EMPTY_TREE, self._context.seed, scratch)

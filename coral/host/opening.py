@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import shutil
 import tempfile
@@ -15,7 +16,7 @@ from coral.blueprint.definition import Definition
 from coral.blueprint.grants import Consent, How, requests_of
 from coral.blueprint.loader import Blueprint, load_blueprint, override_definition
 from coral.blueprint.places import Places
-from coral.blueprint.team import check_team
+from coral.blueprint.team import check_team, extras_of
 from coral.context import RunContext
 from coral.engine import disk
 from coral.engine.client import Engine
@@ -24,13 +25,15 @@ from coral.engine.spec import RUN_LABEL
 from coral.errors import CoralError
 from coral.faults import is_disk_full
 from coral.gateway.budget import settle_after_kill
+from coral.gateway.server import Gateway
 from coral.grading.grader import Grader
 from coral.host import creation
 from coral.host.adoption import adopt_if_copied
+from coral.host.audit import audit
 from coral.host.host import Host, grade_seed
 from coral.host.images import Images
 from coral.host.logs import run_log
-from coral.host.readiness import check_environment
+from coral.host.readiness import check_environment, check_grader_models
 from coral.ledger import events
 from coral.ledger.writer import Ledger
 from coral.progress import Progress
@@ -45,6 +48,7 @@ _FIXED_KEYS = (
     *("task.name", "grader.entrypoint", "grader.setup", "grader.private", "grader.protected"),
     *("grader.direction", "grader.trust_submission"),
     *("workspace.repo_path", "workspace.data", "workspace.results_dir", "workspace.run_dir"),
+    *("preset", "agents.binding", "agents.skills", "agents.warmstart", "islands.count", "sharing.attempts"),
 )
 
 
@@ -71,7 +75,9 @@ def start(path: Path, overrides: Sequence[str], consent: Consent, progress: Prog
 
 
 @contextlib.contextmanager
-def resume(path: Path, overrides: Sequence[str], consent: Consent, progress: Progress) -> Iterator[Host]:
+def resume(
+    path: Path, overrides: Sequence[str], consent: Consent, progress: Progress, restore_to: str | None = None
+) -> Iterator[Host]:
     settings, folder = load_settings(), RunFolder(path)
     with folder.locked():
         adopt_if_copied(folder)
@@ -80,15 +86,20 @@ def resume(path: Path, overrides: Sequence[str], consent: Consent, progress: Pro
             _recover(context)
             _reconfigure(context, overrides, consent)
             with Host(context, progress) as host:
+                if restore_to is not None:
+                    host.restore(restore_to)
                 host.prepare(consent)
                 yield host
 
 
-def validate(path: Path, overrides: Sequence[str], consent: Consent, progress: Progress) -> dict[str, Any]:
+def validate(
+    path: Path, overrides: Sequence[str], consent: Consent, progress: Progress, *, quick: bool = False
+) -> dict[str, Any]:
     """Grades the seed exactly as `start` would, in a folder that is thrown away."""
     settings, blueprint = load_settings(), load_blueprint(path, overrides)
     places = Places.of(blueprint)
     grants = _ask(blueprint, places, settings, consent, progress, keeps_results=False)
+    check_grader_models(blueprint.definition)
     engine = Engine(settings.runtime)
     with tempfile.TemporaryDirectory(prefix="coral-") as scratch:
         folder = RunFolder(Path(scratch).resolve())
@@ -97,9 +108,15 @@ def validate(path: Path, overrides: Sequence[str], consent: Consent, progress: P
         creation.fill_folder(folder, blueprint, places, grants)
         with _context(folder, engine, settings) as context:
             images = Images(context, progress)
-            with contextlib.closing(Grader(context, images.submission, images.grader)) as grader:
+            with (
+                contextlib.closing(Gateway(context)) as gateway,
+                contextlib.closing(
+                    Grader(context, gateway, images.submission, images.grader, images.for_extra_sandboxes())
+                ) as grader,
+            ):
                 seed = grade_seed(context, grader, progress)
-            return {**vars(seed), **context.state.withheld(context.seed)}
+                checks = audit(context, places, grader, seed, progress, quick=quick)
+            return {**vars(seed), **context.state.withheld(context.seed), "checks": checks}
 
 
 def _ask(
@@ -112,8 +129,19 @@ def _ask(
 ) -> dict[str, How]:
     if blueprint.definition.workspace.repo_path and not places.repo:
         progress.note("workspace.repo_path is not a folder, so the seed is seed/ alone.")
+    for remark in _remarks(blueprint.definition):
+        progress.note(remark)
     used = places if keeps_results else replace(places, run_dir=None, results=places.folder)
     return consent.decide(requests_of(blueprint.definition, blueprint.origins, settings, used), {})
+
+
+def _remarks(definition: Definition) -> Iterator[str]:
+    if definition.grader.loaded != definition.grader.entrypoint:
+        yield f"{definition.grader.loaded} grades in place of {definition.grader.entrypoint}, with its args."
+    if definition.workspace.base_dir:
+        yield "workspace.base_dir has no meaning, here or in CORAL."
+    if definition.run.ui:
+        yield "run.ui is set, but this version has no dashboard. Watch with `coral status` and `coral logs`."
 
 
 def _prepare_disk(folder: RunFolder, settings: Settings) -> None:
@@ -134,7 +162,7 @@ def _context(folder: RunFolder, engine: Engine, settings: Settings) -> Iterator[
         run = ledger.state.run()
         definition = Definition.model_validate(run.definition)
         context = RunContext(
-            folder, ledger, GitStore(folder.store), engine, definition, settings, run.id, run.seed, log
+            folder, ledger, GitStore(folder.public.store), engine, definition, settings, run.id, run.seed, log
         )
         ledger.listen(
             lambda _, envelope: log.info(envelope["type"], seq=envelope["seq"], actor=envelope["actor"])
@@ -164,9 +192,12 @@ def _reconfigure(context: RunContext, overrides: Sequence[str], consent: Consent
     definition, origins = override_definition(before, overrides)
     after = definition.model_dump()
     for key in _FIXED_KEYS:
-        section, name = key.split(".")
-        if after[section][name] != before[section][name]:
+        old, new = (functools.reduce(dict.__getitem__, key.split("."), each) for each in (before, after))
+        if old != new:
             raise CoralError(f"{key} cannot change once a run has begun. Start a new run with it.")
+    for _, source in extras_of(definition.agents):
+        if not context.folder.extra(source).exists():
+            raise CoralError(f"A run reads no host file once it has begun. Start a new run with {source}.")
     check_team(definition, origins)
     grants = consent.decide(requests_of(definition, origins, context.settings, None), context.state.grants())
     check_environment(definition)

@@ -1,18 +1,22 @@
-"""The public folder's files. They follow the ledger, and the host never reads them back as truth."""
+"""The public folders' files. They follow the ledger, and the host never reads them back as truth."""
 
 from __future__ import annotations
 
 import json
+import os
 import shutil
 import threading
 from pathlib import Path
 
-from coral.agents import prompts
 from coral.context import RunContext
 from coral.ledger import events
 from coral.ledger.chain import Envelope
+from coral.ledger.state import AgentRow
+from coral.research import prompts
+from coral.research.agenda import Agenda
 from coral.runs.report import as_json
 from coral.store.repository import EMPTY_TREE
+from coral.types import Attempt
 
 _RECENT_EVENTS = 100
 # Long enough for a quick grading to finish first, and for a burst of commits to be written once.
@@ -20,15 +24,30 @@ _HEAD_DELAY_SECONDS = 0.1
 
 
 class Projections:
-    def __init__(self, context: RunContext) -> None:
+    def __init__(self, context: RunContext, agenda: Agenda) -> None:
         self._context = context
+        self._agenda = agenda
         self._heads_moved = threading.Event()
         self._closing = threading.Event()
-        self._replace(context.folder.public / prompts.BRIEF_FILE, prompts.brief(context.definition))
-        # An attempt is written before the next transaction begins, so a kill can only have cost the last.
+        self._homes: dict[str, str] = {}
+        """The scope in which each agent's head was last written."""
+        agents = context.state.agents()
+        for name in {"", *(context.scopes.name(agent.id, agent.island) for agent in agents)}:
+            context.scopes.store(name)
+            self._replace(
+                context.folder.scope(name).path / prompts.BRIEF_FILE, prompts.brief(context.definition)
+            )
+        for agent in agents:
+            self._write_role(agent.id)
+        # An event is written out before the next transaction begins, so a kill can only have cost the last.
         for line in context.state.event_lines(after=context.state.last_seq() - _RECENT_EVENTS):
-            if commit := json.loads(line)["data"].get("commitHash"):
-                self._write_attempt(commit)
+            envelope = json.loads(line)
+            if envelope["type"] in (
+                events.AttemptSubmitted.TYPE,
+                events.AttemptGraded.TYPE,
+                events.Migrated.TYPE,
+            ):
+                self._write(events.EVENT_TYPES[envelope["type"]].model_validate(envelope["data"]))
         context.ledger.listen(self._on_event)
         self._heads_moved.set()
         self._thread = context.spawn(self._follow_heads)
@@ -39,19 +58,39 @@ class Projections:
         self._thread.join()
 
     def _on_event(self, event: events.Event, _envelope: Envelope) -> None:
-        if isinstance(event, (events.AttemptSubmitted, events.AttemptGraded)):
-            try:
-                self._write_attempt(event.commit_hash)
-            except OSError as error:
-                self._context.fail(error)
-        if isinstance(event, events.AttemptSubmitted):
+        try:
+            self._write(event)
+        except OSError as error:
+            self._context.fail(error)
+        if isinstance(event, (events.AttemptSubmitted, events.Migrated, events.WorkspaceRestored)):
             self._heads_moved.set()
 
-    def _write_attempt(self, commit: str) -> None:
-        if commit != self._context.seed:
-            attempt = self._context.state.attempt(commit)
-            self._replace(self._context.folder.attempts / f"{commit}.json", as_json(attempt) + "\n")
-            self._context.store.set_ref(f"attempts/{commit}", commit)
+    def _write(self, event: events.Event) -> None:
+        state, scopes = self._context.state, self._context.scopes
+        if isinstance(event, (events.AttemptSubmitted, events.AttemptGraded)):
+            attempt = state.find_attempt(event.commit_hash)
+            for name in {"", scopes.name(attempt.agent_id)}:
+                self._write_attempt(name, attempt)
+        elif isinstance(event, events.Migrated):
+            old, new = scopes.name(event.agent_id, event.origin), scopes.name(event.agent_id)
+            self._write_role(event.agent_id)
+            for commit in state.commits_of(event.agent_id) if old != new else ():
+                self._write_attempt(new, state.find_attempt(commit))
+                (self._context.folder.scope(old).attempts / f"{commit}.json").unlink(missing_ok=True)
+                shutil.rmtree(self._context.folder.scope(old).eval_logs / commit, ignore_errors=True)
+                scopes.store(old).drop_ref(f"attempts/{commit}")
+
+    def _write_attempt(self, scope: str, attempt: Attempt) -> None:
+        commit, folder = attempt.commit_hash, self._context.folder
+        self._context.scopes.store(scope).set_ref(f"attempts/{commit}", commit)
+        self._replace(folder.scope(scope).attempts / f"{commit}.json", as_json(attempt) + "\n")
+        if scope and attempt.status != "pending" and (logs := folder.public.eval_logs / commit).is_dir():
+            shutil.rmtree(folder.scope(scope).eval_logs / commit, ignore_errors=True)
+            shutil.copytree(logs, folder.scope(scope).eval_logs / commit, copy_function=os.link)
+
+    def _write_role(self, agent_id: str) -> None:
+        if role := self._agenda.role(agent_id):
+            self._replace(self._context.scopes.public(agent_id).roles / f"{agent_id}.md", role)
 
     def _follow_heads(self) -> None:
         closing = False
@@ -62,22 +101,31 @@ class Projections:
             closing = closing or self._closing.is_set()
             for agent in self._context.state.agents():
                 if agent.attempts:
-                    self._write_head(agent.id, agent.head)
+                    self._write_head(agent)
 
-    def _write_head(self, agent_id: str, head: str) -> None:
-        folder = self._context.folder.heads / agent_id
-        marker = folder.with_name(f"{agent_id}.commit")
+    def _write_head(self, agent: AgentRow) -> None:
+        scopes, scope = self._context.scopes, self._context.scopes.name(agent.id, agent.island)
+        if agent.migrated_at is not None and self._homes.get(agent.id) != scope:
+            for island in self._context.definition.islands.names:
+                if (other := scopes.name(agent.id, island)) != scope:
+                    (self._context.folder.scope(other).heads / f"{agent.id}.commit").unlink(missing_ok=True)
+                    shutil.rmtree(self._context.folder.scope(other).heads / agent.id, ignore_errors=True)
+                    scopes.store(other).drop_ref(f"heads/coral/{agent.id}")
+            self._homes[agent.id] = scope
+        folder = self._context.folder.scope(scope).heads / agent.id
+        marker = folder.with_name(f"{agent.id}.commit")
         held = marker.read_text().strip() if marker.exists() else None
-        if held == head:
+        if held == agent.head:
             return
         # The marker is absent while the files change, so a half-written folder is begun again.
         marker.unlink(missing_ok=True)
         if not held:
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
-        self._context.store.write_files(held or EMPTY_TREE, head, folder)
-        self._context.store.set_ref(f"heads/coral/{agent_id}", head)
-        self._replace(marker, head + "\n")
+        self._context.store.write_files(held or EMPTY_TREE, agent.head, folder)
+        for name in {"", scope}:
+            scopes.store(name).set_ref(f"heads/coral/{agent.id}", agent.head)
+        self._replace(marker, agent.head + "\n")
 
     def _replace(self, path: Path, text: str) -> None:
         draft = self._context.folder.scratch / path.name

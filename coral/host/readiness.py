@@ -9,11 +9,19 @@ from coral.context import RunContext
 from coral.errors import CoralError
 from coral.gateway.prices import is_priced
 from coral.gateway.upstreams import Upstream
+from coral.grading.models import grader_model
 from coral.spending import dollars
 from coral.text import count
 
 
+def check_grader_models(definition: Definition) -> None:
+    for name in definition.grader.all_models:
+        if fault := Upstream(grader_model(name)[0]).fault():
+            raise CoralError(f"The grader asks the model {name}. {fault}")
+
+
 def check_environment(definition: Definition) -> None:
+    check_grader_models(definition)
     for harness in harnesses_of(definition).values():
         granted_secrets(definition, harness)
         if harness.provider:
@@ -30,7 +38,8 @@ def check_environment(definition: Definition) -> None:
 def describe_budget(context: RunContext) -> list[str]:
     harnesses = harnesses_of(context.definition).values()
     caps, spent = context.caps, context.state.spending("run")
-    models = sorted({model for harness in harnesses for model in harness.models})
+    judges = [grader_model(name)[1] for name in context.definition.grader.all_models]
+    models = sorted({*judges, *(model for harness in harnesses for model in harness.models)})
     unpriced = [model for model in models if not is_priced(model)]
     unmetered = sorted({harness.name for harness in harnesses if harness.setup.own_login})
     lines = []

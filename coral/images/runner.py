@@ -11,6 +11,7 @@ import tarfile
 import tempfile
 import time
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
@@ -42,7 +43,8 @@ from coral.network.sources import (
     npm_registry,
     python_sources,
 )
-from coral.sandbox import paths
+from coral.sandbox import files, paths
+from coral.sandbox.wire import Wire
 
 _OVERRIDES = "/opt/coral/uv-overrides.txt"
 _VARIABLES = {
@@ -72,6 +74,34 @@ class StepRunner:
         )
 
     def run(self, step: Step, parent: Image, name: str, debian: bool) -> None:
+        """Saves the result as the image `name`."""
+        labels = {IMAGE_LABEL: step.recipe, VERSION_LABEL: step.version, HOST_LABEL: "", ROLE_LABEL: ""}
+        if step.recipe == "bootstrap" or steps.LOCALHOST_PACKAGE in step.arguments:
+            labels[LOCALHOST_LABEL] = "yes"
+        with self._finished(step, parent, debian) as container:
+            self._engine.commit(container, name, labels)
+
+    def harvest(self, step: Step, parent: Image, source: str, folder: Path, max_bytes: int) -> None:
+        """Saves no image, but copies the regular files that the step left in `source`."""
+        with tempfile.TemporaryFile(dir=folder) as archive, tempfile.TemporaryFile(dir=folder) as spool:
+            with self._finished(step, parent, debian=False) as container:
+                self._engine.read_from_container(container, source, archive)
+            archive.seek(0)
+            sender = files.FileSender(spool.write)
+            with tarfile.open(fileobj=archive, mode="r|") as tar:
+                for member in tar:
+                    if member.isreg() and "/" in member.name and (content := tar.extractfile(member)):
+                        if spool.tell() + member.size > max_bytes:
+                            raise CoralError("The packages that agents added are over sandbox.disk.")
+                        kind = files.EXECUTABLE if member.mode & 0o100 else files.FILE
+                        sender.add(kind, member.name.partition("/")[2], member.size, content.read)
+            sender.finish()
+            spool.seek(0)
+            files.receive_files(Wire(spool.read, spool.write), str(folder))
+
+    @contextlib.contextmanager
+    def _finished(self, step: Step, parent: Image, debian: bool) -> Iterator[str]:
+        """The container in which the step has succeeded."""
         sources = self._sources(step, parent, debian)
         if step.sources:
             variables = json.dumps({**_VARIABLES, **sources.variables})
@@ -87,18 +117,15 @@ class StepRunner:
                 self._engine.read_folder(step.donor, paths.HARNESS, archive)
             else:
                 _write_files(archive, step, sources)
-            files = {posixpath.dirname(paths.HARNESS) if step.donor else "/": archive}
+            placed = {posixpath.dirname(paths.HARNESS) if step.donor else "/": archive}
             handlers = {"proxy": Proxy(policy, refused.__setitem__)}
-            sandbox = Sandbox(self._engine, spec, handlers, files=files, on_output=self._show)
+            sandbox = Sandbox(self._engine, spec, handlers, files=placed, on_output=self._show)
         with contextlib.closing(sandbox):
             if problem := self._wait(sandbox):
                 output = "\n".join(sandbox.output.decode(errors="replace").splitlines()[-25:])
                 refusals = [f"\ncoral refused {target}: {why}." for target, why in list(refused.items())[:5]]
                 raise CoralError(f"{step.title} failed: {problem}.\n{output}{''.join(refusals)}")
-            labels = {IMAGE_LABEL: step.recipe, VERSION_LABEL: step.version, HOST_LABEL: "", ROLE_LABEL: ""}
-            if step.recipe == "bootstrap" or steps.LOCALHOST_PACKAGE in step.arguments:
-                labels[LOCALHOST_LABEL] = "yes"
-            self._engine.commit(sandbox.id, name, labels)
+            yield sandbox.id
 
     def _wait(self, sandbox: Sandbox) -> str | None:
         seconds, rest = self._settings.setup_timeout, 5.0

@@ -70,7 +70,11 @@ class Step:
 def library() -> dict[str, bytes]:
     """The part of coral that runs in containers, by its path there."""
     sources = [_PACKAGE / name for name in ("__init__.py", "errors.py", "types.py")]
-    sources += [*(_PACKAGE / "grader").glob("*.py"), *(_PACKAGE / "sandbox").rglob("*.py")]
+    sources += [
+        *(_PACKAGE / "grader").glob("*.py"),
+        *(_PACKAGE / "graders").glob("*.py"),
+        *(_PACKAGE / "sandbox").rglob("*.py"),
+    ]
     return {
         f"{paths.LIBRARY}/coral/{path.relative_to(_PACKAGE)}": path.read_bytes() for path in sorted(sources)
     }
@@ -102,8 +106,30 @@ def system() -> Step:
     return Step("system", "Preparing the base image", Kind.SYSTEM, [str(FIXED_UID)])
 
 
-def environment() -> Step:
-    return Step("environment", "Making the Python environment", Kind.SETUP, [coral.__version__], "python")
+def environment(python: str = paths.SYSTEM_PYTHON) -> Step:
+    return Step(
+        "environment", "Making the Python environment", Kind.SETUP, [coral.__version__, python], "python"
+    )
+
+
+def other_python(version: str) -> list[Step]:
+    folder = "/opt/tools/python"
+    return [*_conda(f"Python {version}", folder, f"python {version}.*"), environment(f"{folder}/bin/python")]
+
+
+def _conda(title: str, folder: str, *specs: str) -> list[Step]:
+    client = packages([], [_CONDA_CLIENT], [])
+    return [*client, Step("conda", f"Installing {title}", Kind.SETUP, [folder, *specs], "conda")]
+
+
+def commands(name: str, lines: Sequence[str], hosts: Sequence[str]) -> list[Step]:
+    return [Step("commands", f"Running the set-up of {name}", Kind.SETUP, lines, "python", hosts)] * bool(
+        lines
+    )
+
+
+def wheels(requirements: Sequence[str]) -> Step:
+    return Step("wheels", f"Installing {', '.join(requirements)}", Kind.SETUP, requirements, "python")
 
 
 def packages(apt: Sequence[str], pip: Sequence[str], hosts: Sequence[str]) -> list[Step]:
@@ -125,10 +151,7 @@ def harness(name: str, install: Install) -> list[Step]:
     names = {"machine": machine, "arch": "arm64" if machine == "aarch64" else "x64"}
     arguments = [install.source, install.package.format(**names), install.command.format(**names)]
     source: Any = "python" if install.source == "pip" else install.source
-    node = [
-        *packages([], [_CONDA_CLIENT], []),
-        Step("node", "Installing Node.js", Kind.SETUP, _NODE, "conda"),
-    ]
+    node = _conda("Node.js", f"{paths.HARNESS}/node", *_NODE)
     return [
         *(node if source == "npm" else ()),
         Step("harness", f"Installing {name}", Kind.SETUP, arguments, source),

@@ -15,6 +15,7 @@ Shown = Annotated[_T, _FOR_AGENTS]
 
 Commit = Annotated[str, Field(pattern="^[0-9a-f]{40}$")]
 AgentId = Annotated[str, Field(pattern=r"^[\w-][\w.-]*$")]
+Island = Annotated[str, Field(pattern=r"^[\w-]*$")]
 EVENT_TYPES: dict[str, type[Event]] = {}
 
 Failure = Literal[
@@ -100,6 +101,48 @@ class WorkspaceInitialized(Event):
     TYPE = "agent.workspace.initialized"
     agent_id: Shown[AgentId]
     commit: Shown[Commit]
+    island: Shown[Island] = ""
+
+
+class WorkspaceRestored(Event):
+    TYPE = "agent.workspace.restored"
+    agent_id: Shown[str]
+    commit: Shown[Commit]
+
+
+class MigrationPlanned(Event):
+    TYPE = "agent.migration.planned"
+    agent_id: Shown[str]
+    island: Shown[Island]
+
+
+class Migrated(Event):
+    TYPE = "agent.migrated"
+    agent_id: Shown[str]
+    origin: Shown[Island]
+    island: Shown[Island]
+
+
+class WarmStartEnded(Event):
+    TYPE = "run.warmed"
+
+
+class HeartbeatSet(Event):
+    """With no name it resets all of the owner's; with no action it removes the named one."""
+
+    TYPE = "heartbeat.set"
+    owner: Shown[str]
+    """`*` for every agent, `island/NAME` or `agent/ID`."""
+    name: Shown[str | None] = None
+    action: Shown[dict[str, Any] | None] = None
+
+
+class PackagesChosen(Event):
+    TYPE = "agent.packages.chosen"
+    agent_id: Shown[str]
+    key: Shown[Annotated[str, Field(pattern="^[0-9a-f]+$")] | None]
+    requirements: Shown[list[str]]
+    installed: Shown[list[str]]
 
 
 class MessageSent(Event):
@@ -134,6 +177,14 @@ class SessionStarted(Event):
     harness: Shown[str]
     session_id: str
     forked_from: str | None = None
+
+
+class SessionTold(Event):
+    """Its session holds its mail up to this event, so a turn that is taken again need not repeat that."""
+
+    TYPE = "agent.session.told"
+    agent_id: Shown[str]
+    seq: Shown[int]
 
 
 class AgentSteered(Event):
@@ -192,6 +243,8 @@ class AttemptSubmitted(Event):
     title: Shown[str]
     parent_hash: Shown[Commit]
     tune: Shown[bool] = False
+    shared_state_hash: Shown[Commit | None] = None
+    parent_shared_state_hash: Shown[Commit | None] = None
 
 
 class Result(Event):

@@ -74,8 +74,50 @@ def _(event: events.GraderChecked, envelope: Envelope, db: Connection) -> None:
 @reduce.register
 def _(event: events.WorkspaceInitialized, envelope: Envelope, db: Connection) -> None:
     db.execute(
-        "INSERT INTO agents (id, seq, head) VALUES (?, ?, ?)", (event.agent_id, envelope["seq"], event.commit)
+        "INSERT INTO agents (id, seq, head, island) VALUES (?, ?, ?, ?)",
+        (event.agent_id, envelope["seq"], event.commit, event.island),
     )
+
+
+@reduce.register
+def _(event: events.WorkspaceRestored, envelope: Envelope, db: Connection) -> None:
+    _update_agent(db, event.agent_id, head=event.commit, restored_by=envelope["id"])
+
+
+@reduce.register
+def _(event: events.MigrationPlanned, envelope: Envelope, db: Connection) -> None:
+    _update_agent(db, event.agent_id, destination=event.island)
+
+
+@reduce.register
+def _(event: events.Migrated, envelope: Envelope, db: Connection) -> None:
+    (graded,) = db.execute("SELECT sum(real_attempts) FROM agents").fetchone()
+    _update_agent(db, event.agent_id, island=event.island, destination=None, migrated_at=graded)
+
+
+@reduce.register
+def _(event: events.WarmStartEnded, envelope: Envelope, db: Connection) -> None:
+    db.execute("UPDATE run SET warmed = 1")
+
+
+@reduce.register
+def _(event: events.HeartbeatSet, envelope: Envelope, db: Connection) -> None:
+    # What the operator sets for all replaces what agents had set.
+    db.execute(
+        "DELETE FROM heartbeats WHERE ? IN (owner, '*') AND name = coalesce(?, name)",
+        (event.owner, event.name),
+    )
+    if event.name:
+        action = event.action and canonical(event.action)
+        db.execute("INSERT INTO heartbeats VALUES (?, ?, ?)", (event.owner, event.name, action))
+
+
+@reduce.register
+def _(event: events.PackagesChosen, envelope: Envelope, db: Connection) -> None:
+    _update_agent(db, event.agent_id, packages=event.key)
+    if event.key:
+        lists = map(canonical, (event.requirements, event.installed))
+        db.execute("INSERT OR IGNORE INTO package_sets VALUES (?, ?, ?)", (event.key, *lists))
 
 
 @reduce.register
@@ -103,6 +145,13 @@ def _(event: events.SessionStarted, envelope: Envelope, db: Connection) -> None:
     _update_agent(
         db, event.agent_id, session_harness=event.harness, session=event.session_id, next_session=None
     )
+    if not event.forked_from:
+        _update_agent(db, event.agent_id, told=0)
+
+
+@reduce.register
+def _(event: events.SessionTold, envelope: Envelope, db: Connection) -> None:
+    _update_agent(db, event.agent_id, told=event.seq)
 
 
 @reduce.register
@@ -146,13 +195,15 @@ def _(event: events.ConnectionRefused, envelope: Envelope, db: Connection) -> No
 @reduce.register
 def _(event: events.AttemptSubmitted, envelope: Envelope, db: Connection) -> None:
     attempt = Attempt.from_dict({**event.split()[0], "timestamp": envelope["recordedAt"]})
+    (attempt.packages,) = db.execute("SELECT packages FROM agents WHERE id = ?", (event.agent_id,)).fetchone()
     _insert_pending(attempt, "tune" if event.tune else "real", envelope, db)
     db.execute(
         "UPDATE spending SET subject = ? WHERE subject = ?",
         (f"attempt/{event.commit_hash}", f"since/agent/{event.agent_id}"),
     )
     db.execute(
-        "UPDATE agents SET head = ?, attempts = attempts + 1, tune_attempts = tune_attempts + ? WHERE id = ?",
+        "UPDATE agents SET head = ?, restored_by = NULL, attempts = attempts + 1, tune_attempts = "
+        "tune_attempts + ? WHERE id = ?",
         (event.commit_hash, event.tune, event.agent_id),
     )
 

@@ -9,7 +9,17 @@ from coral.errors import CoralError
 
 FORMAT_VERSION = 1
 
-DERIVED_TABLES = ("run", "agents", "attempts", "mailbox", "grants", "refusals", "spending")
+DERIVED_TABLES = (
+    "run",
+    "agents",
+    "attempts",
+    "mailbox",
+    "grants",
+    "refusals",
+    "spending",
+    "heartbeats",
+    "package_sets",
+)
 
 SCHEMA = f"""
 PRAGMA user_version = {FORMAT_VERSION};
@@ -29,6 +39,7 @@ CREATE TABLE run (
     started_at TEXT,
     seconds REAL NOT NULL DEFAULT 0,
     caps TEXT,
+    warmed INTEGER NOT NULL DEFAULT 0,
     stop_reason TEXT,
     stop_detail TEXT,
     self_reported INTEGER
@@ -48,7 +59,13 @@ CREATE TABLE agents (
     held INTEGER NOT NULL DEFAULT 0,
     session_harness TEXT,
     session TEXT,
-    next_session TEXT
+    next_session TEXT,
+    told INTEGER NOT NULL DEFAULT 0,
+    island TEXT NOT NULL,
+    destination TEXT,
+    migrated_at INTEGER,
+    restored_by TEXT,
+    packages TEXT
 );
 
 -- `merit` is the score with the sign that makes larger better. `shown` is what agents may read.
@@ -66,6 +83,7 @@ CREATE TABLE attempts (
 );
 CREATE INDEX attempts_by_merit ON attempts (merit DESC, seq, budget_class, agent_id);
 CREATE INDEX attempts_by_class ON attempts (budget_class, merit DESC, seq, agent_id);
+CREATE INDEX attempts_by_agent ON attempts (agent_id, seq);
 CREATE INDEX attempts_pending ON attempts (seq) WHERE pending;
 
 -- Subjects: `run`, `grader`, `agent/ID`, `turn/ID`, `attempt/HASH`, or `since/agent/ID`: its next attempt.
@@ -75,6 +93,8 @@ CREATE TABLE spending (
     input_tokens INTEGER, cache_read_tokens INTEGER, cache_write_tokens INTEGER, output_tokens INTEGER,
     unpriced_tokens INTEGER, cost_usd REAL
 );
+CREATE TABLE heartbeats (owner TEXT, name TEXT, action TEXT, PRIMARY KEY (owner, name));
+CREATE TABLE package_sets (key TEXT PRIMARY KEY, requirements TEXT NOT NULL, installed TEXT NOT NULL);
 CREATE TABLE mailbox (agent_id TEXT, seq INTEGER, PRIMARY KEY (agent_id, seq));
 CREATE TABLE grants (request TEXT PRIMARY KEY, how TEXT NOT NULL);
 CREATE TABLE refusals (agent_id TEXT, target TEXT, reason TEXT NOT NULL, PRIMARY KEY (agent_id, target));

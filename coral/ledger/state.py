@@ -6,7 +6,7 @@ import json
 import re
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -15,7 +15,9 @@ from coral.spending import Spending
 from coral.text import one_line
 from coral.types import Attempt
 
+MAX_MAIL_A_TURN = 200
 BUDGET_CLASSES = ("real", "tune", "grader_error")
+_AMONG = "+agent_id IN (SELECT value FROM json_each(?))"
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class RunRow:
     images: dict[str, str]
     caps: dict[str, Any] | None
     stamp: str
+    warmed: int
     started_at: str | None
     """Set while a host runs it, and after one was killed."""
     seconds: float
@@ -53,6 +56,15 @@ class AgentRow:
     session_harness: str | None
     session: str | None
     next_session: str | None
+    told: int
+    island: str
+    destination: str | None
+    """The island that it moves to when its turn ends."""
+    migrated_at: int | None
+    """How many real attempts the run had when it last moved."""
+    restored_by: str | None
+    """The event that set its head back, until its next attempt."""
+    packages: str | None
 
 
 class State:
@@ -103,11 +115,15 @@ class State:
     def attempt(self, commit: str) -> Attempt | None:
         return next(iter(self._attempts("WHERE commit_hash = ?", commit)), None)
 
-    def find_attempt(self, prefix: str) -> Attempt:
+    def find_attempt(self, prefix: str, among: Sequence[str] | None = None) -> Attempt:
+        """`among` limits it to the seed and those agents' attempts."""
         start = prefix.strip().lower()
         if not re.fullmatch("[0-9a-f]{1,40}", start):
             raise Refused(f"'{one_line(prefix)}' is not a commit hash. `coral log` lists the attempts.")
-        found = self._attempts("WHERE commit_hash >= ? AND commit_hash < ? LIMIT 2", start, start + "g")
+        found = self._attempts(
+            f"WHERE commit_hash >= ? AND commit_hash < ? AND (? IS NULL OR {_AMONG}) LIMIT 2",
+            *(start, start + "g", *[among and json.dumps([*among, "seed"])] * 2),
+        )
         if not found:
             raise Refused(f"No attempt's hash starts with {start}. `coral log --all` lists them.")
         if len(found) > 1:
@@ -137,6 +153,7 @@ class State:
         agent: str | None = None,
         search: str | None = None,
         budget_class: str | None = "real",
+        among: Sequence[str] | None = None,
     ) -> list[Attempt]:
         """The best first, or the newest. With no `budget_class`, those of every class."""
         if count < 1:
@@ -148,6 +165,7 @@ class State:
         tests = {
             "budget_class = ?" if budget_class else "budget_class != ?": budget_class or "seed",
             "agent_id = ?": agent,
+            _AMONG: among and json.dumps(among),
             "instr(words, ?)": search and search.casefold(),
         }
         used = {test: value for test, value in tests.items() if value}
@@ -157,9 +175,29 @@ class State:
         rest = f"{hint} WHERE {' AND '.join(used)} ORDER BY {order} LIMIT ?"
         return self._attempts(rest, *used.values(), min(count, 2**62))
 
+    def commits_of(self, agent_id: str) -> list[str]:
+        return [
+            commit
+            for (commit,) in self._rows("SELECT commit_hash FROM attempts WHERE agent_id = ?", agent_id)
+        ]
+
+    def merits(self, agent_id: str, last: int = -1) -> list[float | None]:
+        """Of its graded real attempts, or of the last so many, oldest first. Larger is better."""
+        query = "SELECT merit FROM attempts WHERE agent_id = ? AND +budget_class = 'real' AND NOT pending"
+        return [merit for (merit,) in self._rows(f"{query} ORDER BY seq DESC LIMIT ?", agent_id, last)][::-1]
+
+    def heartbeats(self, owner: str) -> dict[str, dict[str, Any] | None]:
+        rows = self._rows("SELECT name, action FROM heartbeats WHERE owner = ?", owner)
+        return {name: action and json.loads(action) for name, action in rows}
+
+    def package_sets(self) -> dict[str, tuple[list[str], list[str]]]:
+        """By key, what was asked for and what was installed."""
+        rows = self._rows("SELECT key, requirements, installed FROM package_sets")
+        return {key: (json.loads(asked), json.loads(installed)) for key, asked, installed in rows}
+
     def mailbox(self, agent_id: str) -> list[dict[str, Any]]:
         query = "SELECT envelope FROM mailbox JOIN events USING (seq) WHERE agent_id = ? ORDER BY seq"
-        return [json.loads(envelope) for (envelope,) in self._rows(query, agent_id)]
+        return [json.loads(line) for (line,) in self._rows(f"{query} LIMIT {MAX_MAIL_A_TURN}", agent_id)]
 
     def mailbox_sizes(self) -> dict[str, int]:
         return dict(self._rows("SELECT agent_id, count(*) FROM mailbox GROUP BY agent_id"))

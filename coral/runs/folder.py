@@ -6,13 +6,13 @@ import contextlib
 import fcntl
 import os
 import struct
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
 from coral.errors import CoralError
 
 LEDGER = "ledger.sqlite3"
-SHARED_FOLDERS = ("notes", "skills")
 
 _WHOLE_FILE = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
 
@@ -20,6 +20,24 @@ _WHOLE_FILE = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
 def is_run_folder(path: Path) -> bool:
     """True also of a run that was killed while being made, which may hold private files already."""
     return os.path.isfile(path / "coral.lock")
+
+
+class PublicFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.store = path / "repo.git"
+        self.data = path / "data"
+        self.packages = path / "packages"
+        self.attempts = path / "attempts"
+        self.heads = path / "heads"
+        self.eval_logs = path / "eval_logs"
+        self.roles = path / "roles"
+        self.notes = path / "notes"
+        self.skills = path / "skills"
+
+    def make(self) -> None:
+        for inner in vars(self).values():
+            inner.mkdir(parents=True, exist_ok=True)
 
 
 class RunFolder:
@@ -37,13 +55,22 @@ class RunFolder:
         self.grader_source = path / "grader"
         self.scratch = path / "tmp"
         self.open_calls = path / "calls"
-        self.public = path / "public"
-        self.store = self.public / "repo.git"
-        self.data = self.public / "data"
-        self.attempts = self.public / "attempts"
-        self.heads = self.public / "heads"
-        self.eval_logs = self.public / "eval_logs"
-        self.shared = [self.public / name for name in SHARED_FOLDERS]
+        self.extras = path / "extras"
+        self.seed_packs = path / "seed"
+        self.public = self.scope("")
+        """Holds every attempt. If agents are kept apart, each group sees a scope of its own instead."""
+        self.data = self.public.data
+        self.packages = self.public.packages
+
+    def scope(self, name: str) -> PublicFolder:
+        return PublicFolder(self.path / "scopes" / name if name else self.path / "public")
+
+    def history(self, island: str) -> Path:
+        return self.path / "history" / f"{island or 'main'}.git"
+
+    def extra(self, source: str) -> Path:
+        """The copy of a role file or a source of `mounts`."""
+        return self.extras / f"{zlib.crc32(source.encode()):08x}"
 
     def trajectory(self, agent_id: str) -> Path:
         return self.agent_logs / f"{agent_id}.jsonl"

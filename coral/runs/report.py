@@ -73,10 +73,45 @@ def attempt_text(attempt: Attempt, more: dict[str, Any] | None = None) -> str:
         "Feedback": attempt.feedback,
         "Hidden": json.dumps(more["hidden"], ensure_ascii=False) if more.get("hidden") else "",
         "Spent": str(Spending(**more["spent"])) if more.get("spent", {}).get("calls") else "",
+        "Packages": " ".join(more.get("installed", ())),
         "Logs": more.get("eval_logs", ""),
         "Details": more.get("diagnostics", ""),
     }
     return _fields(fields) + (f"\n\n{inert(more['diff']).rstrip()}" if more.get("diff") else "")
+
+
+def checks_text(checks: dict[str, Any]) -> str:
+    def listed(names: Sequence[str]) -> str:
+        return ", ".join(map(one_line, names[:12])) + (
+            f" and {len(names) - 12:,} more" if len(names) > 12 else ""
+        )
+
+    def answer(name: str, yes: str, no: str) -> str:
+        return "not checked" if checks[name] is None else yes if checks[name] else no
+
+    seen = [f"{kind}: {listed(names)}" for kind, names in checks["agents_see"].items() if names]
+    empty, second = format_score(checks["empty_score"]), format_score(checks["second_score"])
+    return _fields(
+        {
+            "Visible": "\n".join(["the task's description and tips, and each result's feedback", *seen]),
+            "Private": listed(checks["private"]),
+            "Given": checks["given_to_submissions"]
+            and f"submitted code can read {listed(checks['given_to_submissions'])}",
+            "Empty": answer(
+                "empty_scores",
+                f"WARNING: an empty submission scores {empty}",
+                "an empty submission gets no score",
+            ),
+            "Repeat": answer(
+                "repeatable", "two gradings of the seed agree", f"WARNING: a second grading gave {second}"
+            ),
+            "Forgery": answer(
+                "self_reported",
+                "WARNING: the score is what the submission's own process reports, so it can be forged",
+                "altering the numbers that the submission reports did not steer the score",
+            ),
+        }
+    )
 
 
 def status_report(status: dict[str, Any]) -> str:
@@ -118,10 +153,12 @@ def spending_text(status: dict[str, Any]) -> str:
 
 
 def agent_table(agents: Sequence[dict[str, Any]], marks: Sequence[str]) -> str:
+    islands = any(agent["island"] for agent in agents)
     metered = any(agent["spent"]["calls"] for agent in agents)
     rows = (
         (
             agent["id"],
+            *[agent["island"]] * islands,
             agent["state"],
             f"{agent['turns']:,}",
             f"{agent['attempts']:,}",
@@ -135,7 +172,19 @@ def agent_table(agents: Sequence[dict[str, Any]], marks: Sequence[str]) -> str:
         for agent in agents
     )
     best = "BEST" + (f" ({', '.join(marks)})" if marks else "")
-    return table(("AGENT", "STATE", "TURNS", "ATTEMPTS", best, *["TOKENS", "COST"] * metered, "NOTE"), rows)
+    return table(
+        (
+            "AGENT",
+            *["ISLAND"] * islands,
+            "STATE",
+            "TURNS",
+            "ATTEMPTS",
+            best,
+            *["TOKENS", "COST"] * metered,
+            "NOTE",
+        ),
+        rows,
+    )
 
 
 def run_table(statuses: Sequence[dict[str, Any]], verbose: bool) -> str:

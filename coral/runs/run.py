@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from coral.errors import CoralError
 from coral.ledger import schema
@@ -17,6 +17,9 @@ from coral.runs.finding import all_runs, find_run
 from coral.runs.folder import RunFolder
 from coral.runs.trajectory import Entry, read_entries
 from coral.types import Attempt
+
+if TYPE_CHECKING:
+    from coral.runs.library import Library
 
 _STARTING_SECONDS = 30
 
@@ -49,12 +52,16 @@ class Run:
         """What the operator may know of an attempt beyond what agents do."""
         details = self.state.withheld(attempt.commit_hash)
         details["spent"] = vars(self.state.spending(f"attempt/{attempt.commit_hash}"))
-        if (logs := self.folder.eval_logs / attempt.commit_hash).is_dir():
+        if attempt.packages:
+            details["installed"] = self.state.package_sets()[attempt.packages][1]
+        if (logs := self.folder.public.eval_logs / attempt.commit_hash).is_dir():
             details["eval_logs"] = str(logs)
         if diff:
             from coral.store.repository import GitStore
 
-            details["diff"] = GitStore(self.folder.store).diff(attempt.parent_hash, attempt.commit_hash)
+            details["diff"] = GitStore(self.folder.public.store).diff(
+                attempt.parent_hash, attempt.commit_hash
+            )
         return details
 
     def event_lines(
@@ -101,19 +108,31 @@ class Run:
         entries = read_entries(path, lambda: follow and self.folder.is_live())
         return (entry for entry in entries if entry["turn"].startswith(turn))
 
+    def library(self, island: str | None = None) -> Library:
+        """The notes and skills of one island, or of all."""
+        from coral.runs.library import Library
+
+        islands = sorted({agent.island for agent in self.state.agents()})
+        if island is not None and island not in islands:
+            raise CoralError(f"This run has no island {island}. Its islands: {', '.join(islands) or 'none'}.")
+        return Library(self.folder, islands if island is None else [island], self.state.find_attempt)
+
+    def change_heartbeat(self, agent_id: str | None, verb: str, given: dict[str, Any]) -> None:
+        self._ask("heartbeat", agent=agent_id, verb=verb, given=given)
+
     def export(self, attempt: Attempt, branch: str, *, force: bool = False) -> None:
         from coral.store.repository import GitStore
 
         if re.match("(coral|seed)(/|$)", branch):
             raise CoralError(f"The branch {branch} is one that coral manages. Choose another name.")
-        GitStore(self.folder.store).create_branch(branch, attempt.commit_hash, force=force)
+        GitStore(self.folder.public.store).create_branch(branch, attempt.commit_hash, force=force)
 
     def verify(self) -> dict[str, Any]:
         from coral.ledger.replay import replay
         from coral.store.repository import GitStore
 
         result = replay(self.folder.ledger)
-        faults = [*result.faults, *GitStore(self.folder.store).faults(sorted(result.commits))]
+        faults = [*result.faults, *GitStore(self.folder.public.store).faults(sorted(result.commits))]
         return {
             "ok": not faults,
             "events": result.events,

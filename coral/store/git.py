@@ -55,7 +55,7 @@ def _gitpython() -> tuple[Any, str]:
 
 def make_bare_repository(path: Path) -> None:
     for folder in ("objects/pack", "objects/info", "refs/heads"):
-        (path / folder).mkdir(parents=True)
+        (path / folder).mkdir(parents=True, exist_ok=True)
     (path / "HEAD").write_text("ref: refs/heads/seed\n")
     (path / "config").write_text(_CONFIG)
 

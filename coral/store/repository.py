@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
 import shutil
@@ -39,10 +40,20 @@ class GitStore:
         self.path = path
         self._git = Git(path)
 
-    def admit(self, pack: IO[bytes], commit: str, *, base: str, limit: int, quarantine: Path) -> list[str]:
+    def admit(
+        self,
+        pack: IO[bytes],
+        commit: str,
+        *,
+        base: str,
+        limit: int,
+        quarantine: Path,
+        also: GitStore | None = None,
+    ) -> list[str]:
         """Takes in a commit durably, or refuses it and keeps nothing. Returns its first-parent ancestors.
 
         `limit` bounds the pack's content, and also the files by which the commit differs from `base`.
+        `also` gets the objects too, but lends none to the checks.
         """
         count = packs.count_objects(pack, limit)
         with tempfile.TemporaryDirectory(dir=quarantine) as incoming:
@@ -66,20 +77,48 @@ class GitStore:
                 if shutil.disk_usage(incoming).free < _NEARLY_FULL:
                     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
                 raise Refused(f"Git rejects the commit: {error}") from error
-            self._adopt_objects(Path(incoming))
+            for store in filter(None, (also, self)):
+                store.link_objects(Path(incoming))
         return history[1:]
 
-    def _adopt_objects(self, incoming: Path) -> None:
+    def link_objects(self, incoming: Path) -> None:
         folders = {self.path / "objects"}
-        # An index makes its pack visible, so it moves last.
+        # An index makes its pack visible, so it comes last.
         for source in sorted(incoming.glob("*/*"), key=lambda path: path.suffix == ".idx"):
             target = self.path / "objects" / source.relative_to(incoming)
             target.parent.mkdir(exist_ok=True)
             sync(source)
-            source.replace(target)
+            with contextlib.suppress(FileExistsError):
+                target.hardlink_to(source)
             folders.add(target.parent)
         for folder in folders:
             sync(folder)
+
+    def copy_to(self, other: GitStore, commits: Iterable[str], *, known: str, scratch: Path) -> None:
+        """Gives it these commits and their history. It has the commit `known` already."""
+        wanted = "".join(f"{commit}\n" for commit in (*commits, f"^{known}")).encode()
+        with tempfile.TemporaryFile(dir=scratch) as pack:
+            with self._git.stream(
+                "pack-objects", "--revs", "--window=0", "-q", "--stdout", feed=wanted
+            ) as output:
+                shutil.copyfileobj(output, pack)
+            other._git.run("index-pack", "--stdin", feed=pack)
+        sync(other.path / "objects/pack")
+
+    def descends(self, commit: str, ancestor: str) -> bool:
+        return not self._git.run("rev-list", "-1", ancestor, f"^{commit}", "--")
+
+    def read(self, commit: str, path: str) -> bytes | None:
+        """The start of a file in a commit."""
+        with self._git.stream("cat-file", "--batch", feed=f"{commit}:{path}\n".encode()) as output:
+            header = output.readline().split()
+            return output.read(min(int(header[2]), MAX_DIFF)) if header[1:2] == [b"blob"] else None
+
+    def mentions(self, commit: str, pattern: str, files: str) -> bool:
+        with contextlib.suppress(GitError):  # It exits 1 when there is no match.
+            self._git.run("grep", "--quiet", "-E", pattern, commit, "--", files)
+            return True
+        return False
 
     def changes(self, base: str, commit: str) -> list[Change]:
         """Removals first, so that a file can take a folder's place."""
@@ -122,6 +161,9 @@ class GitStore:
         draft = path.with_name(path.name + ".lock")
         draft.write_text(commit + "\n")
         draft.replace(path)
+
+    def drop_ref(self, name: str) -> None:
+        (self.path / "refs" / name).unlink(missing_ok=True)
 
     def create_branch(self, name: str, commit: str, *, force: bool) -> None:
         self._git.run("branch", *(["--force"] if force else []), "--", name, commit)

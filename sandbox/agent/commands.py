@@ -2,73 +2,20 @@
 
 from __future__ import annotations
 
-import argparse
 import os
 
 from coral.errors import Refused
 from coral.sandbox import paths
+from coral.sandbox.agent.parser import Help, parse
+from coral.sandbox.packages import use_packages
 from coral.sandbox.wire import BYTES, STDOUT, parse_message
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import NoReturn
 
     from coral.sandbox.agent.worktree import Worktree
     from coral.sandbox.channel import Channel, Stream
-
-
-class _Help(Exception):
-    pass
-
-
-class _Parser(argparse.ArgumentParser):
-    """Raises instead of printing and exiting, since it runs inside the supervisor."""
-
-    def error(self, message: str) -> NoReturn:
-        raise Refused(f"{message}\n{self.format_usage().strip()}")
-
-    def print_help(self, file: object = None) -> NoReturn:
-        raise _Help(self.format_help())
-
-
-def _build_parser() -> _Parser:
-    parser = _Parser(prog="coral", description="Submit your work and read the team's.")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-
-    def command(name: str, summary: str, *, takes_hash: bool = False, json: bool = True) -> _Parser:
-        added = commands.add_parser(name, help=summary, description=summary)
-        if takes_hash:
-            added.add_argument("hash", help="an attempt's commit hash, or the start of one")
-        if json:
-            added.add_argument("--json", action="store_true", help="print JSON")
-        added.add_argument("--workdir", help="your worktree, which is also the default")
-        return added
-
-    submit = command("eval", "Commit every change, submit it for grading and print the result.")
-    submit.add_argument("-m", "--message", required=True, help="what you changed and why")
-    submit.add_argument("--agent", help="your own id, which is also the default")
-    submit.add_argument("--wait", action=argparse.BooleanOptionalAction, default=True)
-    submit.add_argument("--tune", action="store_true", help="a trial that does not rank")
-    for waiting in (submit, command("wait", "Wait for an attempt's result.", takes_hash=True)):
-        waiting.add_argument("--timeout", type=float, help="seconds to wait; exits 2 if still pending")
-    log = command("log", "List the team's attempts, best first.")
-    log.add_argument("-n", "--count", type=int, default=20)
-    log.add_argument("--recent", action="store_true", help="newest first")
-    log.add_argument("--agent", help="only this agent's")
-    log.add_argument("--search", help="only those with this text in the title or feedback")
-    log.add_argument("--all", dest="budget_class", action="store_const", const=None, help="every class")
-    log.add_argument("--class", dest="budget_class", choices=("real", "tune", "grader_error"))
-    log.set_defaults(budget_class="real")
-    show = command("show", "Show one attempt.", takes_hash=True)
-    show.add_argument("--diff", action="store_true", help="with its changes")
-    command("diff", "Show your uncommitted changes.", json=False)
-    command("revert", "Drop your last commit.", json=False)
-    command("checkout", "Reset your worktree to anyone's attempt.", takes_hash=True, json=False)
-    return parser
-
-
-_PARSER = _build_parser()
 
 
 class Commands:
@@ -83,7 +30,7 @@ class Commands:
     def run(self, arguments: list[str]) -> int:
         try:
             words = [os.fsencode(word).decode(errors="replace") for word in arguments]
-            options = vars(_PARSER.parse_args(words or ["--help"]))
+            options = parse(words)
             workdir = options.pop("workdir") or paths.WORKSPACE
             if not paths.is_within(os.path.realpath(os.path.join(self._cwd, workdir)), paths.WORKSPACE):
                 raise Refused(f"Your worktree is {paths.WORKSPACE}; --workdir cannot name another.")
@@ -92,7 +39,7 @@ class Commands:
             self._worktree.mend()
             command: Callable[..., int] = getattr(self, "_" + options.pop("command"))
             return command(**options)
-        except _Help as text:
+        except Help as text:
             self._say(str(text).rstrip())
             return 0
         except (Refused, OSError) as error:
@@ -137,6 +84,26 @@ class Commands:
     def _show(self, hash: str, diff: bool, json: bool) -> int:
         return self._print_reply(self._channel.open("show", hash=hash, diff=diff, as_json=json))
 
+    def _notes(self, json: bool, **query: object) -> int:
+        return self._print_reply(self._channel.open("notes", as_json=json, **query))
+
+    def _skills(self, json: bool, read: str | None) -> int:
+        return self._print_reply(self._channel.open("skills", as_json=json, read=read))
+
+    def _heartbeat(self, json: bool, verb: str | None, epsilon: float | None, **given: object) -> int:
+        given["options"] = {"epsilon": epsilon}
+        return self._print_reply(self._channel.open("heartbeat", as_json=json, verb=verb, given=given))
+
+    def _add(self, requirements: list[str], file: str | None, remove: bool, quiet: bool) -> int:
+        if file:
+            with open(os.path.join(self._cwd, file), encoding="utf-8-sig", errors="replace") as listing:
+                requirements += filter(None, (line.partition("#")[0].strip() for line in listing))
+        chosen = self._channel.ask("add", requirements=requirements, remove=remove)
+        use_packages(chosen["packages"])
+        if not quiet:
+            self._say(f"Added to the task's own packages: {' '.join(chosen['installed']) or 'none'}")
+        return 0
+
     def _diff(self) -> int:
         with self._worktree.lock:
             self._worktree.diff(lambda data: self._output(False, data))
@@ -150,7 +117,9 @@ class Commands:
             return self._move_to(parent)
 
     def _checkout(self, hash: str) -> int:
-        commit = self._channel.ask("resolve", hash=hash)["commit"]
+        found = self._channel.ask("resolve", hash=hash)
+        commit = found["commit"]
+        use_packages(found["packages"])
         with self._worktree.lock:
             self._worktree.mark_shared(commit)
             return self._move_to(commit)

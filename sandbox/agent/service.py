@@ -10,6 +10,7 @@ from coral.errors import Refused
 from coral.sandbox import files, paths
 from coral.sandbox.agent.worktree import Worktree
 from coral.sandbox.channel import start_thread
+from coral.sandbox.packages import use_packages
 from coral.sandbox.tunnel import forward_port, start_proxy
 
 TYPE_CHECKING = False
@@ -46,7 +47,19 @@ def agent_handlers(channel: Channel, processes: Processes) -> Handlers:
             os.environ.update(start_proxy(channel), no_proxy=local, NO_PROXY=local)
         if request["gateway"]:
             forward_port(channel, paths.GATEWAY_PORT, "gateway", half_close=False)
-        worktree.prepare(request["head"], request["branch"])
+        worktree.prepare(request["head"], request["branch"], [*request["links"], *request["mounted"]])
+        worktree.restore(request["restored_by"])
+        use_packages(request["packages"])
+        # A mount is copied once, so that the agent's changes to it last.
+        files.receive_files(
+            stream,
+            paths.WORKSPACE,
+            accept=lambda _, path: worktree.is_new or not os.path.lexists(f"{paths.WORKSPACE}/{path}"),
+        )
+        for path, target in request["links"].items():
+            _link(f"{paths.WORKSPACE}/{path}", target)
+        if request["skills_folder"]:
+            _link(f"{paths.HOME}/{request['skills_folder']}", f"{paths.PUBLIC}/skills")
         listener = socket.socket(socket.AF_UNIX)
         listener.bind(paths.AGENT_SOCKET)
         listener.listen(128)
@@ -61,4 +74,16 @@ def agent_handlers(channel: Channel, processes: Processes) -> Handlers:
             raise Refused(f"its home cannot be written: {error}") from error
         stream.send()
 
-    return {"prepare": prepare, "furnish": furnish}
+    def detach(stream: Stream, request: Message) -> None:
+        worktree.detach()
+        stream.send()
+
+    return {"prepare": prepare, "furnish": furnish, "detach": detach}
+
+
+def _link(path: str, target: str) -> None:
+    try:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        os.symlink(target, path)
+    except OSError:
+        pass  # What the seed or the agent put there stays.

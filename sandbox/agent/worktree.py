@@ -35,7 +35,9 @@ _CONFIG = f"""\
 class Worktree:
     def __init__(self, processes: Processes) -> None:
         self.lock = threading.Lock()
+        self.is_new = False
         self._processes = processes
+        self._uncommitted: list[str] = []
         self._head = self._branch = self._warnings = ""
 
     def git(
@@ -58,15 +60,42 @@ class Worktree:
             raise Refused(f"git {arguments[0]} failed: {errors.decode(errors='replace').strip()}")
         return os.fsdecode(bytes(output)).strip()
 
-    def prepare(self, head: str, branch: str) -> None:
+    def prepare(self, head: str, branch: str, uncommitted: list[str]) -> None:
         """Makes the clone, or mends one that a kill damaged. Its files are kept."""
-        self._head, self._branch = head, branch
+        self._head, self._branch, self._uncommitted = head, branch, uncommitted
         for folder in (_GIT, _GIT + "/refs/heads/" + os.path.dirname(branch)):
             for name in os.listdir(folder) if os.path.isdir(folder) else ():
                 if name.endswith(".lock"):
                     os.unlink(f"{folder}/{name}")
-        self.mend(fresh=not os.path.exists(_CHECKED_OUT) and not os.path.exists(_LAST_SHARED))
+        self.is_new = not os.path.exists(_CHECKED_OUT) and not os.path.exists(_LAST_SHARED)
+        if os.path.exists(_LAST_SHARED):
+            self._write_excludes()
+            try:
+                self.git("rev-parse", "--verify", "HEAD^{tree}")
+            except Refused:
+                os.unlink(_LAST_SHARED)
+        self.mend(fresh=self.is_new)
+        self.mark_shared(head)  # After a move, the store has this but not what its old neighbours made.
         _write(_CHECKED_OUT, "")
+
+    def restore(self, event_id: str | None) -> None:
+        """Goes back to the head that the operator chose, once for each time that they did."""
+        done = f"{_GIT}/coral-restored/{event_id}"
+        if event_id and not os.path.exists(done):
+            self.reset(self._head)
+            _write(done, "")
+
+    def detach(self) -> None:
+        """Copies in what its own history borrows from the store."""
+        with self.lock:
+            remotes = self.git("for-each-ref", "--format=delete %(refname)", "refs/remotes")
+            self.git("update-ref", "--no-deref", "--stdin", feed=os.fsencode(remotes + "\n" * bool(remotes)))
+            self.git("repack", "-a", "-d", "-q", "--window=0")
+
+    def _write_excludes(self) -> None:
+        _write(
+            f"{_GIT}/info/exclude", "__pycache__/\n" + "".join(f"/{_literal(p)}\n" for p in self._uncommitted)
+        )
 
     def mend(self, fresh: bool = False) -> None:
         """An agent may have removed the clone, or put another in its place."""
@@ -75,12 +104,12 @@ class Worktree:
         for name, text in {
             "config": _CONFIG,
             "objects/info/alternates": f"{paths.STORE}/objects\n",
-            "info/exclude": "__pycache__/\n",
             "coral-setup-output": "".join(f"/{_literal(path)}\n" for path in setup_output.added_paths()),
             f"refs/heads/{self._branch}": f"{self._head}\n",
             "HEAD": f"ref: refs/heads/{self._branch}\n",
         }.items():
             _write(f"{_GIT}/{name}", text)
+        self._write_excludes()
         self.git("read-tree", "--reset", *(["-u"] if fresh else []), "HEAD")
         if fresh:
             setup_output.copy_setup_output()

@@ -53,23 +53,34 @@ def is_suspended() -> bool:
 
 
 class Guard:
-    def __init__(self, protected: list[str]) -> None:
+    def __init__(self, protected: list[str], allow_subprocess: bool = True) -> None:
+        self.protected = protected
+        self.copies: dict[str, str] = {}
+        """Of private files: where each is now, and where it came from."""
+        self.given: set[str] = set()
+        self.made: set[str] = set()
+        """Temporary paths with names that nobody could guess."""
         self.exposed = False
         """Whether anything of the submission's has been read, so that temporary files may hold it."""
         self.hearsay = Hearsay()
-        self._protected = protected
         self.returned: set[str] = set()
         """Files that were copied back from the submission's container."""
         self._files_read: set[str] = set()
         self._files_unheard: set[str] = set()
         self._compiled = threading.local()
-        self._checks: dict[str, Callable[..., None]] = {
+        self._checks: dict[str, Callable[..., object]] = {
             "open": self._on_open,
             "compile": self._on_compile,
             "exec": self._on_exec,
             "import": lambda _module, path, *_: self._refuse_if_submitted(path),
             "ctypes.dlopen": self._refuse_if_submitted,
             "pickle.find_class": self._on_unpickle,
+            "shutil.copyfile": self._on_copy,
+            "socket.connect": lambda _, address: "docker.sock" in str(address) and verdicts.refuse_docker(),
+            **dict.fromkeys(
+                ("tempfile.mkdtemp", "tempfile.mkstemp"), lambda path: self.made.add(os.fsdecode(path))
+            ),
+            **({} if allow_subprocess else {"subprocess.Popen": lambda *_: refuse_launcher("`subprocess`")}),
         }
 
     def __call__(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -81,17 +92,24 @@ class Guard:
                 with suspended():
                     check(*arguments)
 
+    def note_given(self, path: str) -> None:
+        if is_private(path):
+            self.given.add(path)
+        self.given.update(source for copy, source in list(self.copies.items()) if paths.is_within(copy, path))
+
     def is_named_by_submission(self, path: str) -> bool:
+        if any(paths.is_within(path, own) for own in list(self.made)):
+            return False
         while self._files_unheard:
             with suspended(), contextlib.suppress(OSError), open(self._files_unheard.pop(), "rb") as file:
                 self.hearsay.note_value(file.read(_MAX_COMPARED_FILE))
         return self.hearsay.names(path)
 
     def touches_protected(self, path: str) -> bool:
-        return self._is_protected(path) or any(paths.is_within(inner, path) for inner in self._protected)
+        return self._is_protected(path) or any(paths.is_within(inner, path) for inner in self.protected)
 
     def _is_protected(self, path: str) -> bool:
-        return any(paths.is_within(path, folder) for folder in self._protected)
+        return any(paths.is_within(path, folder) for folder in self.protected)
 
     def _submitted(self, path: object) -> str | None:
         if not isinstance(path, (str, bytes, os.PathLike)) or os.fsdecode(path).startswith("<"):
@@ -113,6 +131,10 @@ class Guard:
             self._files_read.add(real)
             if paths.is_within(real, paths.WORKSPACE) or real in self.returned:
                 self._files_unheard.add(real)
+
+    def _on_copy(self, source: Any, target: Any) -> None:
+        if is_private(real := os.path.realpath(os.fsdecode(source))):
+            self.copies[os.path.realpath(os.fsdecode(target))] = real
 
     def _on_compile(self, source: object, _filename: object) -> None:
         """Parsing submitted text is fine. Only running the result is refused."""
@@ -140,6 +162,10 @@ class Guard:
             )
 
 
+def is_private(path: str) -> bool:
+    return paths.is_within(path, paths.PRIVATE) or paths.is_within(path, paths.GRADER_SOURCE)
+
+
 def refuse_launcher(name: str) -> None:
     raise verdicts.record(
         "seal_broken",
@@ -152,7 +178,7 @@ def refuse_launcher(name: str) -> None:
 def _is_private_pickle(path: str, module: str, name: str) -> bool:
     """Whether it is a file of the grader's own that could be the pickle which names this global."""
     with contextlib.suppress(OSError):
-        if paths.is_within(path, paths.PRIVATE):
+        if is_private(path):
             with open(path, "rb") as file:
                 start = file.read(_MAX_COMPARED_FILE)
             return start.startswith(_BINARY_PICKLES) or f"c{module}\n{name}\n".encode() in start

@@ -33,6 +33,8 @@ class Link:
         self.guard = guard.Guard([f"{paths.WORKSPACE}/{path}" for path in protected])
         self.mirror = Mirror()
         self.witness: Witness | None = None
+        self.models: dict[str, tuple[str, str]] = {}
+        """By declared name, each one's provider and its name there."""
         self.has_checkout = False
         self._has_run = False
         self._shared: set[str] = set()
@@ -53,8 +55,7 @@ class Link:
         named = self._own_paths(texts)
         texts += [_script_text(path) for path in named if path.endswith((".py", ".sh"))]
         for text in texts:
-            if private := _PRIVATE_PATHS.search(text):
-                verdicts.refuse_unsealed(f"sends the submission's process to read {private[0]}")
+            refuse_if_private(text)
         self._has_run = True
         return [*([paths.WORKSPACE] if self.has_checkout else []), *self._own_paths(texts)]
 
@@ -71,6 +72,8 @@ class Link:
         return named
 
     def send_changes(self, roots: list[str]) -> None:
+        for root in roots:
+            self.guard.note_given(root)
         if roots:
             with guard.suspended(), self.channel.open("put") as stream:
                 self.mirror.send(stream, roots, removals=True)
@@ -108,6 +111,15 @@ class Link:
                     file.seek(0)
                     file.write(shown)
                     file.truncate()
+
+
+def private_path_in(texts: Iterable[str]) -> str | None:
+    return next((match[0] for match in map(_PRIVATE_PATHS.search, texts) if match), None)
+
+
+def refuse_if_private(text: str) -> None:
+    if private := private_path_in([text]):
+        verdicts.refuse_unsealed(f"sends the submission's process to read {private}")
 
 
 def _temporary_paths(texts: list[str]) -> list[str]:

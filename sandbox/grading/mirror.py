@@ -81,6 +81,6 @@ def submission_handlers(limits: LimitWatch) -> Handlers:
         stream.send()
 
     def get(stream: Stream, request: Message) -> None:
-        mirror.send(stream, request["roots"], removals=False)
+        (Mirror() if request.get("everything") else mirror).send(stream, request["roots"], removals=False)
 
     return {"checkout": mirror.checkout_handler(limits, files.any_link), "put": put, "get": get}

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import multiprocessing.util
 import os
+import re
 import resource
 import signal
 import socket
@@ -18,11 +19,14 @@ from typing import Any
 from coral.sandbox import paths
 from coral.sandbox.channel import start_thread
 from coral.sandbox.grading import guard, verdicts
-from coral.sandbox.grading.link import Link
+from coral.sandbox.grading.helpers import Helper
+from coral.sandbox.grading.link import Link, private_path_in, refuse_if_private
 from coral.sandbox.spawning import RemoteProcess
 from coral.sandbox.wire import CHUNK, STDERR, STDOUT, write_all
 
 MAX_OUTPUT = 64 * 1024 * 1024
+_NO_DOCKER = b"coral: a sandbox has no Docker engine."
+_MISSING_FILE = re.compile(rb"No such file or directory: '([^']{1,500})'")
 
 _STAND_IN = ["/bin/sh", "-c", 'read code || exit 125; [ "$code" -ge 0 ] || kill "$code" $$; exit "$code"']
 _PRLIMIT_OPTIONS = {
@@ -59,8 +63,17 @@ def install(link: Link) -> None:
         if not is_call_worker:
             link.checkout()
         changed = [value for name, value in variables.items() if first_environment.get(name) != value]
-        roots = [] if is_call_worker else link.shared_paths([*argv, folder, *changed])
-        link.send_changes(roots)
+        words = [*argv, folder, *changed]
+        if helper := Helper.find(argv, folder):
+            if need := private_path_in([*helper.arguments, *changed]) or helper.private_need():
+                link.guard.exposed = True
+                with guard.suspended():
+                    guarded = helper.guarded_command(need, link.guard.protected)
+                    return start_here(self, guarded, None, preexec_fn, *rest)  # type: ignore[no-any-return]
+            argv, words = helper.command, [*helper.arguments, helper.text, *changed]
+            words += [] if guard.is_private(folder) else [folder]
+        roots = [] if is_call_worker else link.shared_paths(words)
+        link.send_changes([*roots, *([helper.path] if helper else ())])
 
         ours = _start_stand_in(self, start_here, preexec_fn, rest[13:])
         try:
@@ -163,6 +176,12 @@ class _Relayed:
             raise verdicts.record("output_limit", f"A process printed more than {MAX_OUTPUT >> 20} MiB.")
         if tag in self._watched:
             self._link.guard.hearsay.note(data)
+            if _NO_DOCKER in data:
+                verdicts.refuse_docker()
+            if self._link.guard.given and (missing := _MISSING_FILE.search(data)):
+                refuse_if_private(
+                    missing[1].decode(errors="replace")
+                )  # A lent script looked for its neighbour.
         if self._witness and tag == STDOUT:
             # A number may be split between two chunks; the witness must see it whole.
             data = self._unfinished_line + data

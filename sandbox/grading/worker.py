@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import json
 import math
@@ -13,13 +14,15 @@ import threading
 import traceback
 from typing import TYPE_CHECKING, Any
 
+import coral
 from coral.grader import GraderConfig, SubmissionError, TaskGrader
 from coral.sandbox import files, paths
 from coral.sandbox.channel import Channel, Stream, start_thread
-from coral.sandbox.grading import guard, link, relay, verdicts
+from coral.sandbox.grading import guard, helpers, link, relay, verdicts
 from coral.sandbox.grading.witness import Witness
 from coral.sandbox.limits import LimitWatch
 from coral.sandbox.supervisor import pump_then_exit
+from coral.sandbox.tunnel import forward_port
 from coral.sandbox.wire import MAX_MESSAGE, shorten, take_stdio
 from coral.types import Score, ScoreBundle, Task
 
@@ -50,6 +53,11 @@ def main() -> None:
     limits = LimitWatch(channel, [paths.TEMP, paths.WORKSPACE])
     this = link.Link(channel, config.protected, sealed=not config.trust_submission)
     link.connect(this)
+    coral.__path__.append(f"{paths.LIBRARY}/coral/sandbox/compat")
+    if setup["models"]:
+        this.models = setup["models"]
+        os.environ.update(setup["env"])
+        forward_port(channel, paths.GATEWAY_PORT, "gateway", half_close=False)
     receive_checkout = this.mirror.checkout_handler(
         limits, files.inner_link if this.sealed else files.any_link
     )
@@ -73,7 +81,9 @@ def main() -> None:
         result["followed"] = this.witness.followed(job["witness"]["honest_score"], score)
     limits.check()
     sys.stdout.flush()
-    stream.send(**result, uses_numpy="numpy" in sys.modules)
+    stream.send(
+        **result, given=sorted(map(_shorten, this.guard.given))[:100], uses_numpy="numpy" in sys.modules
+    )
     with guard.suspended():
         _send_logs(stream, f"{paths.EVAL_LOGS}/{job['task']['metadata']['commit_hash']}")
     threading.Event().wait()
@@ -99,15 +109,24 @@ def _grade(loaded: type[TaskGrader] | BaseException, config: GraderConfig, task:
             raise loaded
         TaskGrader.tasks = [task]
         grader = loaded(config=config)
-        result = _describe(grader.evaluate())
+        if type(grader).grade is TaskGrader.grade:
+            result = _describe(grader.evaluate())
+        else:
+            import asyncio
+
+            result = _describe(asyncio.run(grader.grade(grader.codebase_path, grader.tasks)))
         if grader.tune:
             result["feedback"] = f"{grader.describe_tune()}\n{result['feedback']}".strip()
     except _InvalidResult as error:
         result = {"failure": "invalid_result", "diagnostics": str(error)}
     except SubmissionError as error:
         result = {"failure": "submission_error", "feedback": str(error), "diagnostics": error.details}
-    except BaseException:
+    except BaseException as error:
         result = {"failure": "grader_error", "diagnostics": traceback.format_exc()}
+        if isinstance(error, ModuleNotFoundError) and error.name == "docker":
+            with contextlib.suppress(verdicts.GradingAborted):
+                verdicts.refuse_docker()
+    helpers.collect_verdict()
     if verdicts.first:
         result = {"failure": verdicts.first.failure, "diagnostics": str(verdicts.first)}
     for key in result.keys() & {"feedback", "diagnostics"}:
@@ -130,6 +149,7 @@ def _describe(outcome: object) -> Message:
         "feedback": "\n".join(str(line) for line in (outcome.feedback, *explanations) if line),
         "metadata": _as_json(dict(outcome.metadata or {})),
         "is_public": bool(outcome.is_public),
+        "public_feedback": _shorten(outcome.public_feedback or ""),
     }
 
 

@@ -24,16 +24,16 @@ def _write_object(store, kind, content):
 def grow(path, attempts):
     """One long chain of loose commits by agent-1. Returns its last commit."""
     folder, chance = RunFolder(path), random.Random(attempts)
-    store = GitStore(folder.store)
+    store = GitStore(folder.public.store)
     with contextlib.closing(Ledger(folder.ledger)) as ledger, ledger.transaction():
         agent = ledger.state.agents()[0]
         head = agent.head
         for number in range(agent.attempts, attempts):
-            blob = _write_object(folder.store, b"blob", b"grown %d\n" % number)
-            tree = _write_object(folder.store, b"tree", b"100644 value.txt\0" + blob.digest())
+            blob = _write_object(folder.public.store, b"blob", b"grown %d\n" % number)
+            tree = _write_object(folder.public.store, b"tree", b"100644 value.txt\0" + blob.digest())
             who = f"agent-1 <agent-1@coral.invalid> {number} +0000"
             text = f"tree {tree.hexdigest()}\nparent {head}\nauthor {who}\ncommitter {who}\n\nGrown\n"
-            parent, head = head, _write_object(folder.store, b"commit", text.encode()).hexdigest()
+            parent, head = head, _write_object(folder.public.store, b"commit", text.encode()).hexdigest()
             title = f"Try variant {number} with a different schedule"
             ledger.append(
                 events.AttemptSubmitted(commit_hash=head, agent_id=agent.id, title=title, parent_hash=parent),
@@ -46,6 +46,6 @@ def grow(path, attempts):
                 ),
                 "grader/runtime",
             )
-            (folder.attempts / f"{head}.json").write_text(as_json(ledger.state.attempt(head)))
+            (folder.public.attempts / f"{head}.json").write_text(as_json(ledger.state.attempt(head)))
             store.set_ref(f"attempts/{head}", head)
     return head

@@ -195,3 +195,30 @@ def test_a_call_that_was_open_at_a_kill_is_charged_once(lab):
     assert not settled["estimated"] and lost["estimated"] and lost["inputTokens"] >= 10_000
     assert run.status()["spent"]["cost_usd"] == pytest.approx(settled["costUsd"] + lost["costUsd"])
     run.coral("verify")
+
+
+def test_what_the_upstream_did_not_serve_costs_nothing_and_is_waited_out(gateway):
+    run, server = gateway
+    before = len(charges(run))
+    limited = {"type": "response.failed", "response": {"error": {"code": "rate_limit_exceeded"}}}
+
+    def refuse_in_band(seen):
+        seen.write(b"data: %s\n\n" % json.dumps(limited).encode())
+        seen.write(b"")
+        raise EOFError
+
+    answers = iter([None, Say(midway=refuse_in_band), Say()])
+    server.script = lambda seen: next(answers)
+    assert "rate_limit_exceeded" in call(run, "/v1/responses", stream=True)["text"]
+    assert len(server.seen) == 2 and len(charges(run)) == before
+    hand(run, "call('/v1/responses', stream=True)")
+    eventually(lambda: run.status()["agents"][0]["state"] == "rate limited")
+    eventually(lambda: len(charges(run)) == before + 1)
+
+
+def test_a_call_that_is_given_up_before_its_answer_begins_is_cut_off(gateway):
+    run, server = gateway
+    cut = threading.Event()
+    server.script = lambda seen: eventually(seen.hung_up) and cut.set()
+    run.python(CLIENT + "import signal; signal.alarm(1); call(stream=True)", code=None)
+    assert cut.wait(10)

@@ -44,7 +44,7 @@ def test_packages_and_setup_reach_agents_and_gradings_and_are_cached(lab):
         run.sh("uv run --quiet python -c 'import six, iniconfig'; cat made/*; git ls-files").text
         == "61000\n1\nnonce\nvalue.txt\n"
     )
-    assert lab.coral("validate", task).errors == "Grading the seed...\n"
+    assert lab.coral("validate", task, "--quick").errors == "Grading the seed...\n"
 
 
 def test_a_failing_setup_shows_its_output_and_what_was_refused(lab):
@@ -122,7 +122,7 @@ def test_a_grader_package_is_in_the_graders_image_alone(lab):
     run = lab.start(lab.task(None, package, grading=grading, workspace={"repo_path": "task-1"}))
     assert run.submit({})["score"] == 7
     run.sh("test -z \"$(find / -path /proc -prune -o -name 'judge*' -print 2>/dev/null)\"")
-    for role, expected in (("agent", b""), ("grader", b"grader\n")):
+    for role, expected in (("command", b""), ("grader", b"grader\n")):
         with DockerContainer(
             images_of(run)[role], command="60", entrypoint="sleep", network_mode="none"
         ) as container:
@@ -131,7 +131,7 @@ def test_a_grader_package_is_in_the_graders_image_alone(lab):
 
 def test_a_tasks_own_image_is_a_grant_and_gets_the_same_sandbox(lab, client):
     base = lab.start(lab.task())
-    container = client.api.create_container(images_of(base)["agent"], "true")
+    container = client.api.create_container(images_of(base)["command"], "true")
     # Saved through an archive, which drops the labels of coral's own images.
     if not client.api.images("coral-cache:test-own-image"):
         changes = ["ENV FLAVOUR=own", "LABEL coral.image=test", "USER root", 'ENTRYPOINT ["false"]']

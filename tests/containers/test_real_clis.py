@@ -190,3 +190,42 @@ def test_a_model_that_never_answers_ends_the_run_with_the_reason(lab):
             "start", lab.task(), "--runtime", "claude", "--model", "claude-typo", env=server.env
         )
     assert "No agent can go on" in refusal and "claude-typo" in refusal
+
+
+@BOTH
+def test_a_message_is_in_the_session_once_whatever_interrupts_its_turn(lab, runtime):
+    with talking(lab, runtime) as (run, talk, server):
+        talk.hear()
+        run.coral("send", "--to", "agent-1", "--text", "NEWS")
+        assert "NEWS" in talk.ask(Run("true")).user_texts[-1]
+        run.coral("restart", "agent-1")
+        talk.hear()
+        talk.ask(Run("sleep 0.5"))
+        run.process.send_signal(signal.SIGKILL)
+        run.process.wait()
+        run.resume(env=server.env)
+        assert sum("NEWS" in text for text in talk.hear().user_texts) == 1
+
+
+def test_a_session_is_replaced_only_if_a_new_one_gets_an_answer(lab):
+    rejected = Fail(400, {"error": {"type": "invalid_request_error", "message": "rejected"}})
+    with talking(lab, "codex") as (run, talk, server):
+        talk.hear()
+        talk.ask(Run("echo POISON"))
+        run.coral("stop")
+        server.script = lambda seen: rejected
+        run.resume("-i", "x" * 90_000, env=server.env)
+        eventually(lambda: any("POISON" not in seen.text for seen in server.seen[2:]))
+        assert len(sessions(run)) == 1
+        server.script = lambda seen: rejected if "POISON" in seen.text else Say()
+        run.coral("restart", "agent-1")
+        eventually(lambda: len(sessions(run)) == 2)
+        assert any("x" * 90_000 in path.read_text() for path in (run.home() / "messages").iterdir())
+
+
+def test_a_command_that_codex_left_running_delays_a_message_only_so_long(lab):
+    with talking(lab, "codex") as (run, talk, _):
+        talk.hear()
+        talk.ask(Run("sleep 999"))
+        run.coral("send", "--to", "agent-1", "--text", "NEWS")
+        assert ["NEWS" in talk.ask(Run("true")).text for _ in range(11)] == [False] * 10 + [True]

@@ -15,7 +15,16 @@ BASE = "task:\n  name: Café\n  description: Do it.\n"
 
 @pytest.fixture
 def load(tmp_path, monkeypatch):
-    write_files(tmp_path, {"task/eval/grader.py": "", "task/inside/a": "", "outside/a": ""})
+    write_files(
+        tmp_path,
+        {
+            "task/eval/grader.py": "",
+            "task/inside/a": "",
+            "outside/a": "",
+            "outside/SKILL.md": "",
+            "outside/preset.yaml": "run: {}",
+        },
+    )
     monkeypatch.chdir(tmp_path / "task")
 
     def load(text="", *overrides):
@@ -161,6 +170,12 @@ GREEDY = {
         for key, value in {"cpus": "64", "memory": "1T", "pids": "99999", "disk": "1T"}.items()
     },
     "sandbox.image": "own",
+    "run.docker_image": "own",
+    "grader.sandboxes": "{a: {image: own}}",
+    "agents.skills": "[../outside]",
+    "agents.runtime_options.mounts": "{../outside: here}",
+    "agents.runtime_options.role_file": "../outside/a",
+    "preset": "../outside/preset.yaml",
     "agents.research": "true",
     "agents.assignments": "[{count: 9}, {count: 9}]",
     "run.stop.max_cost_usd": "20.5",
@@ -171,7 +186,9 @@ GREEDY = {
 }
 
 
-@pytest.mark.parametrize("key", [*grants.GRANTABLE, *grants.HOST_PATHS, "agents.count", "agents.assignments"])
+@pytest.mark.parametrize(
+    "key", [*grants.GRANTABLE, *grants.HOST_PATHS, *sorted({*grants.TEAM_KEYS} - {"agents.runtime"})]
+)
 def test_a_grantable_key_needs_a_grant_unless_the_operator_set_it(load, key):
     *sections, last = key.split(".")
     text = "".join(f"{name}: {{" for name in sections) + f"{last}: {GREEDY[key]}" + "}" * len(sections)
@@ -240,6 +257,8 @@ def test_assignments_inherit_what_their_runtime_can_use(load):
 def test_a_runtime_is_told_from_the_model_and_a_replaced_one_takes_its_program_along(load):
     assert team(load("")) == [("claude_code", "sonnet", "", {})]
     assert team(load("", "agents.model=gpt-5")) == [("codex", "gpt-5", "", {})]
+    mixed = load("agents: {assignments: [{runtime: claude}, {runtime: codex}]}", "agents.model=opus")
+    assert [model for _, model, *_ in team(mixed)] == ["opus", "gpt-5.4"]
     own = "agents: {runtime_options: {command: python 'my agent.py'}}"
     assert team(load(own)) == [("command", "", "", {"command": ["python", "my agent.py"]})]
     assert team(load(own, "agents.runtime=codex")) == [("codex", "gpt-5.4", "", {})]

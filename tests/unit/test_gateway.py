@@ -58,7 +58,13 @@ def test_the_provider_fetches_nothing_without_research(api, fields):
 
 @pytest.mark.parametrize(
     "fields",
-    [{"previous_response_id": "r"}, {"background": True}, {"n": 9}, {"input": user({"file_id": "f"})}],
+    [
+        {"previous_response_id": "r"},
+        {"background": True},
+        {"n": 9},
+        {"input": user({"file_id": "f"})},
+        {"input": [{"id": "m", "type": None}]},
+    ],
 )
 def test_stored_state_and_unmetered_modes_never_pass(fields):
     with pytest.raises(Rejection):
@@ -70,7 +76,7 @@ def test_what_could_redirect_a_router_or_read_the_operators_files_never_passes()
         "api_base": URL,
         "models": ["other"],
         "fallbacks": ["other"],
-        "tools": [{"type": "file_search"}],
+        "tools": [{"type": "file_search"}, {"type": "code_interpreter", "container": "c"}],
     }
     assert passed(RESPONSES, True, **fields) == {"model": "m"}
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -29,13 +30,18 @@ _Loader.add_implicit_resolver(
 _Loader.add_constructor(_TAG + "timestamp", lambda _, node: node.value)
 
 
-def parse(text: bytes, source: str) -> tuple[Any, dict[Key, int]]:
+def parse_file(path: Path) -> tuple[Any, dict[Key, int]]:
+    with path.open("rb") as file:
+        return parse(file.read(MAX_BYTES + 1), str(path))
+
+
+def parse(text: bytes, source: str, max_values: int = MAX_VALUES) -> tuple[Any, dict[Key, int]]:
     if len(text) > MAX_BYTES:
         raise CoralError(f"{source} is over the limit of 1 MiB. Put large inputs in files of their own.")
     try:
         loader = _Loader(text)
         root = loader.get_single_node()
-        reader = _Reader(loader, source)
+        reader = _Reader(loader, source, max_values)
         return (None if root is None else reader.read(root, ())), reader.lines
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -51,7 +57,8 @@ def parse(text: bytes, source: str) -> tuple[Any, dict[Key, int]]:
 
 
 class _Reader:
-    def __init__(self, loader: _Loader, source: str) -> None:
+    def __init__(self, loader: _Loader, source: str, max_values: int) -> None:
+        self._max_values = max_values
         self.lines: dict[Key, int] = {}
         self._loader = loader
         self._source = source
@@ -98,8 +105,8 @@ class _Reader:
     def _spend(self, node: yaml.Node, depth: int) -> None:
         self._values += 1
         self._characters += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
-        if self._values > MAX_VALUES or self._characters > MAX_BYTES or depth > MAX_DEPTH:
-            limits = f"{MAX_VALUES:,} values, 1 MiB or {MAX_DEPTH} levels"
+        if self._values > self._max_values or self._characters > MAX_BYTES or depth > MAX_DEPTH:
+            limits = f"{self._max_values:,} values, 1 MiB or {MAX_DEPTH} levels"
             raise self._fault(node, f"with its aliases expanded, the file is over the limit of {limits}")
 
     def _fault(self, node: yaml.Node, problem: str) -> CoralError:

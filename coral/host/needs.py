@@ -1,0 +1,123 @@
+"""What a task written for CORAL takes for granted, told from its files: a Python version, and packages."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import tomllib
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from coral.context import RunContext
+from coral.sandbox import files
+
+SCIENCE = ("numpy", "pandas", "scikit-learn", "scipy")
+_IMPORTS_SCIENCE = r"(import|from) +([a-z_]+, *)*(numpy|pandas|sklearn|scipy)"
+_RUNS_PYTHON = r"get_python_command|run_program|run_script|sys\.executable"
+_BASE_PYTHON = "3.13"
+_PYTHONS = (_BASE_PYTHON, "3.12", "3.11", "3.10", "3.14")
+_MAX_SOURCE = 8 * 1024**2
+
+
+class Needs:
+    def __init__(self, context: RunContext) -> None:
+        self._context = context
+        self._definition = context.definition
+
+    @cached_property
+    def python(self) -> str | None:
+        """A version that the base image does not have."""
+        if self._definition.base_image or self._definition.sandbox.python:
+            wanted = self._definition.sandbox.python
+            return wanted if wanted and (self._definition.base_image or wanted != _BASE_PYTHON) else None
+        pinned = re.match(r"\D*(3\.1\d)", self._read_seed(".python-version"))
+        allowed = SpecifierSet()
+        with contextlib.suppress(InvalidSpecifier):
+            allowed = SpecifierSet(str(self._project.get("requires-python", "")))
+        fitting = (each for each in _PYTHONS if f"{each}.5" in allowed or f"{each}.99" in allowed)
+        wanted = pinned[1] if pinned else next(fitting, _BASE_PYTHON)
+        return None if wanted == _BASE_PYTHON else wanted
+
+    @cached_property
+    def science(self) -> tuple[str, ...]:
+        """CORAL came with these. A task that lists its own packages is not one that relies on that."""
+        if self._definition.sandbox.packages.pip:
+            return ()
+        in_grader = re.search(_IMPORTS_SCIENCE, self._grader_text)
+        return (
+            SCIENCE
+            if in_grader or self._context.store.mentions(self._context.seed, _IMPORTS_SCIENCE, "*.py")
+            else ()
+        )
+
+    @cached_property
+    def setup(self) -> list[str]:
+        """CORAL ran a submission with `uv run`, which installs the seed's project."""
+        own = self._definition.workspace.setup
+        implied = self._project and self._runs_python and not any("uv sync" in line for line in own)
+        return ["uv sync", *own] if implied else own
+
+    @cached_property
+    def from_grader(self) -> list[str]:
+        """With no project in the seed, CORAL ran a submission with the grader's own packages."""
+        if self._project or not self._runs_python:
+            return []
+        source = self._context.folder.grader_source
+        listed = [
+            requirement
+            for path in (*source.glob("pyproject.toml"), *source.glob("*/pyproject.toml"))
+            if not path.is_symlink() and not path.parent.is_symlink()
+            for requirement in _project_of(path.read_text(errors="replace")).get("dependencies", ())
+        ]
+        for line in self._definition.grader.setup:
+            if named := re.fullmatch(
+                r"(?:uv )?pip install((?: +[\"']?\w[\w.,=<>~\[\]-]*[\"']?)+)", line.strip()
+            ):
+                listed += [word.strip("\"'") for word in named[1].split() if not (source / word).exists()]
+        return sorted(set(_from_index(listed)))
+
+    @cached_property
+    def _project(self) -> dict[str, Any]:
+        return _project_of(self._read_seed("pyproject.toml"))
+
+    @cached_property
+    def _runs_python(self) -> bool:
+        return bool(re.search(_RUNS_PYTHON, self._grader_text))
+
+    @cached_property
+    def _grader_text(self) -> str:
+        texts, room = [], _MAX_SOURCE
+        for root in (self._context.folder.private, self._context.folder.grader_source):
+            for path, status in files.walk(str(root)):
+                if (
+                    path.endswith(".py")
+                    and status.st_size < room
+                    and not Path(path).is_symlink()
+                    and Path(path).is_file()
+                ):
+                    texts.append(Path(path).read_text(errors="replace"))
+                    room -= status.st_size
+        return "\n".join(texts)
+
+    def _read_seed(self, path: str) -> str:
+        return (self._context.store.read(self._context.seed, path) or b"").decode("utf-8-sig", "replace")
+
+
+def _project_of(text: str) -> dict[str, Any]:
+    """A file that cannot be read is left for the installer to explain."""
+    with contextlib.suppress(tomllib.TOMLDecodeError, RecursionError):
+        if isinstance(project := tomllib.loads(text).get("project"), dict):
+            return project
+    return {}
+
+
+def _from_index(texts: list[Any]) -> Iterator[str]:
+    for text in texts:
+        with contextlib.suppress(InvalidRequirement):
+            if not (requirement := Requirement(str(text))).url and requirement.name.lower() != "coral":
+                yield str(requirement)

@@ -1,0 +1,94 @@
+"""Notes and skills: Markdown, perhaps with front matter, and the attempts that a note cites."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from coral import yaml_text
+from coral.errors import CoralError, Refused
+from coral.sharing.reading import shared_files
+from coral.types import Attempt
+
+Finder = Callable[[str], Attempt]
+"""Looks up an attempt that the reader may see, or raises Refused."""
+_FRONT_MATTER = re.compile(r"---[ \t]*\n(.{0,4000}?\n)---[ \t]*(\n|\Z)", re.DOTALL)
+_HASH = re.compile(r"(?<![\w.])[0-9a-f]{7,40}(?!\w|\.\d)")
+_MAX_CITED = 20
+
+
+@dataclass(frozen=True)
+class Document:
+    name: str
+    text: str
+    modified: float
+
+    @cached_property
+    def front(self) -> dict[str, Any]:
+        with contextlib.suppress(CoralError):
+            if match := _FRONT_MATTER.match(self.text):
+                found, _ = yaml_text.parse(match[1].encode(), self.name, max_values=300)
+                return found if isinstance(found, dict) else {}
+        return {}
+
+    @property
+    def title(self) -> str:
+        match = _FRONT_MATTER.match(self.text)
+        first = self.text[match.end() if match else 0 :].lstrip()[:500].partition("\n")[0].lstrip("# ")
+        return self.field("claim") or first
+
+    def field(self, name: str) -> str:
+        return str(self.front.get(name) or "")
+
+    def cited(self, find: Finder) -> list[Attempt]:
+        hashes = dict.fromkeys(
+            match[0] for match in itertools.islice(_HASH.finditer(self.text), 5 * _MAX_CITED)
+        )
+        found = filter(None, (_attempt(find, prefix) for prefix in hashes))
+        return list({attempt.commit_hash: attempt for attempt in found}.values())[:_MAX_CITED]
+
+    def doubts(self, find: Finder) -> Iterator[str]:
+        """Where what it claims is not borne out by the ledger."""
+        evidence = self.front["evidence"] if isinstance(self.front.get("evidence"), dict) else {}
+        if _FRONT_MATTER.match(self.text) and not self.front:
+            yield "its front matter is not valid YAML"
+        # From the text, since YAML reads a hash such as 1234e56 as a number.
+        named = dict(
+            re.findall(r"""\b(commit|attempt):[ \t"']*(\w+)""", self.text[:4000] if self.front else "")
+        )
+        for prefix in named.values():
+            if not _attempt(find, prefix):
+                yield f"there is no attempt {prefix}"
+        if (self.field("status") in ("confirmed", "refuted") or evidence.get("verified")) and not self.cited(
+            find
+        ):
+            yield "it claims a result, and cites no attempt"
+        attempt, claimed = _attempt(find, named.get("attempt", "")), evidence.get("score_delta")
+        parent = _attempt(find, attempt.parent_hash or "") if attempt else None
+        if attempt and parent and isinstance(claimed, (int, float)) and abs(claimed) < 1e300:
+            if attempt.score is None:
+                yield f"it claims a change of {claimed:g}, and that attempt has no score"
+            elif parent.score is not None and not math.isclose(
+                claimed, true := attempt.score - parent.score, rel_tol=0.05, abs_tol=1e-12
+            ):
+                yield f"it claims a change of {claimed:g}, and the true one is {true:g}"
+
+
+def _attempt(find: Finder, prefix: str) -> Attempt | None:
+    with contextlib.suppress(Refused):
+        return find(prefix)
+    return None
+
+
+def documents(folder: Path, is_wanted: Callable[[str], object], label: str = "") -> Iterator[Document]:
+    for file in shared_files(folder):
+        if is_wanted(file.path):
+            text = file.read().decode("utf-8-sig", "replace").replace("\r\n", "\n")
+            yield Document(label + file.path, text, min(max(file.status.st_mtime, 0), file.status.st_ctime))

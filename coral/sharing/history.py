@@ -1,0 +1,84 @@
+"""Checkpoints of an island's notes and skills, in a Git repository that no agent can reach."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from coral.errors import Refused
+from coral.sharing.reading import SharedFile, shared_files
+from coral.store.git import Git, GitError, make_bare_repository, require_untouched
+from coral.store.repository import GitStore, c_quote, is_storable
+
+_LISTED = 50
+
+
+class History:
+    def __init__(self, repository: Path, public: Path) -> None:
+        self.repository = repository
+        self._public = public
+        self._last = repository / "last"
+        self._lock = threading.Lock()
+
+    def checkpoint(self, agent_id: str, title: str) -> str | None:
+        """Returns the commit that holds them as they are now, which is a new one only if they changed."""
+        with self._lock:
+            listing = [(path, file.status.st_size, file.status.st_ctime_ns) for path, file in self._files()]
+            digest = hashlib.sha256(ascii(listing).encode()).hexdigest()
+            known, parent = self._last.read_text().split() if self._last.exists() else (None, None)
+            if digest == known or not (listing or parent):
+                return parent
+            if not parent:
+                make_bare_repository(self.repository)
+            commit = self._commit(parent, agent_id, title.encode(errors="replace"))
+            draft = self._last.with_suffix(".new")
+            draft.write_text(f"{digest} {commit}")
+            draft.replace(self._last)
+            return commit
+
+    def log(self) -> list[dict[str, str]]:
+        if not self._last.exists():
+            return []
+        lines = self._git().run("log", f"-{_LISTED}", "-z", "--format=%H %ct %cn %s").decode(errors="replace")
+        entries = (line.split(" ", 3) for line in lines.split("\0") if line)
+        return [dict(zip(("hash", "time", "agent_id", "title"), entry, strict=True)) for entry in entries]
+
+    def diff(self, prefix: str) -> str | None:
+        if not re.fullmatch("[0-9a-f]{4,40}", prefix):
+            raise Refused("Give a checkpoint's hash. `coral notes --history` lists them.")
+        if not self._last.exists():
+            return None
+        try:
+            commit, *parent = self._git().run("rev-list", "-2", f"{prefix}^{{commit}}", "--").decode().split()
+        except GitError:
+            return None
+        return GitStore(self.repository).diff(parent[0] if parent else None, commit)
+
+    def _git(self) -> Git:
+        require_untouched(self.repository)
+        return Git(self.repository)
+
+    def _files(self) -> Iterator[tuple[str, SharedFile]]:
+        for name in ("notes", "skills"):
+            found = ((f"{name}/{file.path}", file) for file in shared_files(self._public / name))
+            yield from ((path, file) for path, file in found if is_storable(path))
+
+    def _commit(self, parent: str | None, agent_id: str, message: bytes) -> str:
+        with tempfile.TemporaryFile(dir=self.repository) as script:
+            author = f"{agent_id} <{agent_id}@coral.invalid> {int(time.time())} +0000"
+            script.write(f"commit refs/heads/seed\nmark :1\ncommitter {author}\n".encode())
+            script.write(b"data %d\n%s\n" % (len(message), message))
+            script.write(f"from {parent}\ndeleteall\n".encode() if parent else b"")
+            for path, file in self._files():
+                content, mode = file.read(), 100755 if file.status.st_mode & 0o100 else 100644
+                script.write(
+                    os.fsencode(f"M {mode} inline {c_quote(path)}\ndata {len(content)}\n") + content + b"\n"
+                )
+            script.write(b"\nget-mark :1\n")
+            return self._git().run("fast-import", "--quiet", "--force", feed=script).decode().strip()

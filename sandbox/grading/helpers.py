@@ -1,0 +1,114 @@
+"""A private Python file that the grader runs as a program.
+
+One that needs no other private file is lent to the submission's sandbox, as a `-c` script would be. One that
+does runs beside the grader, under the same guard, so it is stopped if it loads submitted code.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import json
+import os
+import re
+import sys
+from dataclasses import dataclass
+from typing import NoReturn
+
+from coral.sandbox import files, paths
+from coral.sandbox.grading import guard, verdicts
+
+_VERDICT = "/dev/shm/coral-verdict"
+_PLAIN_FLAG = re.compile(r"-[uBOEIsSq]+")
+
+
+@dataclass(frozen=True)
+class Helper:
+    path: str
+    module: str | None
+    command: list[str]
+    """The same command, with the file's whole path where a module or a relative path was."""
+    arguments: list[str]
+
+    @classmethod
+    def find(cls, argv: list[str], folder: str) -> Helper | None:
+        if not re.fullmatch(r"python[\d.]*", os.path.basename(argv[0])):
+            return None
+        start = next((n for n, word in enumerate(argv) if n and not _PLAIN_FLAG.fullmatch(word)), len(argv))
+        words = argv[start:]
+        module = words[1] if words[:1] == ["-m"] and len(words) > 1 else None
+        path = os.path.realpath(
+            os.path.join(folder, (_file_of(module, folder) if module else words and words[0]) or ".")
+        )
+        if not guard.is_private(path) or not os.path.isfile(path):
+            return None
+        arguments = words[2 if module else 1 :]
+        return cls(path, module, [*argv[:start], path, *arguments], arguments)
+
+    @property
+    def text(self) -> str:
+        with guard.suspended(), open(self.path, errors="replace") as file:
+            return file.read()
+
+    def private_need(self) -> str | None:
+        """Another private file or folder that its text names or imports."""
+        text = self.text
+        quoted = set(re.findall(r"""(?<=["'/])[^"'/\n]+(?=["'/])""", text))
+        lines = re.findall(r"(?m)^\s*(?:from|import)\s+[^#\n]*", text)
+        imported = {word for line in lines for word in re.findall(r"\w+", line)}
+        for root in (paths.PRIVATE, paths.GRADER_SOURCE):
+            for path, _ in files.walk(root):
+                name = os.path.basename(path)
+                is_module = name.endswith(".py") and name[:-3] in imported
+                if not paths.is_within(self.path, path) and (name in quoted or is_module):
+                    return path
+        return None
+
+    def guarded_command(self, need: str, protected: list[str]) -> list[str]:
+        job = {"helper": vars(self), "need": need, "protected": protected, "path": sys.path}
+        return paths.python_command("grading.helpers", json.dumps(job), packages=True)
+
+
+def _file_of(module: str, folder: str) -> str | None:
+    if os.path.isfile(local := f"{folder}/{module.replace('.', '/')}.py"):
+        return local
+    top = None
+    with guard.suspended(), contextlib.suppress(ImportError, ValueError):
+        top = importlib.util.find_spec(module.partition(".")[0])
+    if not top or not top.submodule_search_locations:
+        return top.origin if top else None
+    inner = os.path.join(next(iter(top.submodule_search_locations)), *module.split(".")[1:])
+    return f"{inner}/__main__.py" if os.path.isdir(inner) else f"{inner}.py"
+
+
+def collect_verdict() -> None:
+    """Makes a helper's verdict the grading's."""
+    if os.path.exists(_VERDICT):
+        with open(_VERDICT) as file:
+            verdicts.record("seal_broken", file.read())
+
+
+def main() -> None:
+    import runpy
+
+    job = json.loads(sys.argv[1])
+    helper = Helper(**job["helper"])
+
+    def give_up(message: str) -> NoReturn:
+        with guard.suspended(), open(_VERDICT, "w") as file:
+            file.write(
+                message.replace(
+                    "The grader", f"The grader sends {helper.path} to read {job['need']}, and that", 1
+                )
+            )
+        os._exit(1)
+
+    verdicts.on_record = give_up
+    watcher = guard.Guard(job["protected"], allow_subprocess=False)
+    watcher.exposed = True
+    sys.argv, sys.path[:] = [helper.path, *helper.arguments], [os.path.dirname(helper.path), *job["path"]]
+    sys.addaudithook(watcher)
+    if helper.module:
+        runpy.run_module(helper.module, run_name="__main__", alter_sys=True)
+    else:
+        runpy.run_path(helper.path, run_name="__main__")
