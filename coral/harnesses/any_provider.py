@@ -9,7 +9,7 @@ class AnyProvider(Harness):
     @property
     def api(self) -> str:
         maker = self.setup.model.partition("/")[0]
-        return {"anthropic": "messages", "openai": "responses"}.get(maker, "chat")
+        return {"anthropic": "messages", "claude": "messages", "openai": "responses"}.get(maker, "chat")
 
     @property
     def provider(self) -> str:

@@ -18,7 +18,9 @@ from xml.etree import ElementTree
 
 import pytest
 
+from coral.cli import app
 from tests.lab import ROOT, eventually, write_files
+from tests.models import model_server
 
 WORKER = "echo $(( $(cat value.txt) + 1 )) > value.txt; coral eval -m '[bold]more[/] work'; sleep 600"
 
@@ -197,3 +199,39 @@ def test_the_circle_grader_has_no_tolerance(lab, change, problem):
     result = lab.validate(task)
     assert result["score"] == (None if problem else 26 / 16)
     assert (problem or "valid") in result["feedback"]
+
+
+def test_bindings_are_made_checked_used_and_removed(lab):
+    write_files(lab.folder, {"role.md": "Be the CRITIC."})
+    program = "sh -c 'cat > ~/heard; date > n; coral eval -m $CORAL_MODEL'"
+    make = ("setup", "agent", "--non-interactive", "--name")
+    lab.coral(
+        *make, "mine", "--runtime", "command", "--command", program, "--model", "m", "--role-file", "role.md"
+    )
+    lab.coral(*make, "big", "--runtime", "claude", "--command", "claude", "--model", "opus", "--default")
+    assert "should be one of" in lab.refusal(*make, "bad", "--runtime", "cloud")
+    assert "big (default)" in lab.coral("agents", "list").text and "codex" in lab.coral("setup").text
+    with model_server() as server:
+        lab.coral("agents", "doctor", env=server.env)
+        assert [seen.body["model"][:11] for seen in server.seen] == ["claude-opus"]
+    assert "did not answer" in lab.coral("agents", "doctor", "big", code=1).text
+
+    task = lab.task(
+        agents={"runtime": None, "binding": "mine", "model": "own"}, run={"stop": {"max_real_attempts": 1}}
+    )
+    status = lab.coral("start", task, "--json").json
+    assert status["best"]["title"] == "own"
+    assert "Be the CRITIC." in Path(status["run"], "agents/agent-1/home/heard").read_text()
+    lab.coral("agents", "remove", "big")
+    assert lab.coral("agents", "list", "--json").json["default"] == ""
+
+
+def test_the_assistants_skill_installs_for_both_clis_and_names_real_commands(lab):
+    lab.coral("skill")
+    first, second = (
+        (lab.folder / f"home/{name}/skills/coral/SKILL.md").read_text() for name in (".claude", ".agents")
+    )
+    assert first == second and first.startswith("---\nname: coral\n")
+    assert set(re.findall(r"`coral (\w+)", first)) <= {
+        command.callback.__name__ for command in app.registered_commands
+    }

@@ -3,6 +3,7 @@ import pytest
 from coral.blueprint import grants
 from coral.blueprint.definition import all_keys
 from coral.blueprint.grants import Consent, requests_of
+from coral.blueprint.heartbeats import actions_of
 from coral.blueprint.loader import load_blueprint
 from coral.blueprint.places import Places
 from coral.blueprint.team import check_team, harnesses_of
@@ -26,6 +27,7 @@ def load(tmp_path, monkeypatch):
         },
     )
     monkeypatch.chdir(tmp_path / "task")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
 
     def load(text="", *overrides):
         (tmp_path / "task/task.yaml").write_bytes(text if isinstance(text, bytes) else (BASE + text).encode())
@@ -283,3 +285,61 @@ def test_a_runtime_is_told_from_the_model_and_a_replaced_one_takes_its_program_a
 def test_a_team_that_cannot_run_is_named(load, agents, message):
     with pytest.raises(CoralError, match=message):
         team(load(f"agents:\n  {agents}"))
+
+
+def test_a_preset_lies_under_the_file_and_the_overrides(load, tmp_path):
+    write_files(
+        tmp_path, {"task/base.yaml": "agents: {count: 3, model: opus, timeout: 5}\ngrader:\n  timeout: 9"}
+    )
+    definition = load("preset: base.yaml\nagents: {count: 2}", "agents.timeout=6").definition
+    assert (definition.agents.count, definition.agents.model, definition.agents.timeout) == (2, "opus", 6)
+    assert load("", "preset=multi-island").definition.islands.names == ["atlantis", "avalon"]
+    write_files(tmp_path, {"task/base.yaml": "grader:\n  timeout: soon"})
+    with pytest.raises(CoralError, match=r"base\.yaml:2: grader\.timeout"):
+        load("preset: base.yaml")
+
+
+def test_corals_isolation_keys_load_and_ask_for_nothing(load):
+    text = (
+        "run: {session: Docker, verbose: false, ui: false, docker_image: ''}\nagents:\n  isolate_user: "
+        "agent\n"
+    )
+    text += (
+        "  sandbox: {enabled: true, allow_read: []}\n  gateway: {enabled: true, port: 4001}\n  "
+        "reflect_every: 3"
+    )
+    assert team(load(text)) and asked(load(text)) == []
+    assert actions_of(load(text).definition.agents)["reflect"].every == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("agents: {gateway: {enabled: true, config: a.yaml}}", "Run LiteLLM yourself"),
+        ("agents: {sandbox: {allowed_domains: [a.test]}}", "sandbox.allow_hosts"),
+        ("agents: {meta_evolve: {enabled: true}}", "meta_evolve is not supported. Compare"),
+        ("grader: {type: function}", "grader.entrypoint"),
+        ("agents: {heartbeat: [{name: mine, every: 2}]}", "needs `every` and a prompt"),
+        ("agents: {binding: nobody}", "no binding named nobody"),
+        ("islands: {count: 2}", "more islands than agents"),
+        ("islands: {migration: {every: 5, rank_window: 6}}", "rank_window of at most"),
+        ("sandbox: {python: 3.10}", "in quotes"),
+    ],
+)
+def test_what_cannot_work_here_is_refused_with_its_replacement(load, text, message):
+    with pytest.raises(CoralError, match=message):
+        team(load(text))
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "skills: [eval]",
+        "runtime_options: {role_file: eval/grader.py}",
+        "runtime_options: {mounts: {task.yaml: t}}",
+    ],
+)
+def test_nothing_private_becomes_a_skill_a_role_or_a_mount(load, tmp_path, key):
+    write_files(tmp_path, {"task/eval/SKILL.md": ""})
+    with pytest.raises(CoralError, match="is private"):
+        Places.of(load(f"agents:\n  {key}"))

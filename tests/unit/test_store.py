@@ -101,12 +101,12 @@ class Pack:
             COMMIT, b"tree %s\n%sauthor %s\ncommitter %s\n\nm\n" % (tree.hex().encode(), extra, who, who)
         )
 
-    def offer(self, store, commit):
+    def offer(self, store, commit, also=None):
         body = struct.pack(">4sII", b"PACK", 2, len(self.objects)) + b"".join(self.objects)
         with tempfile.TemporaryFile() as file:
             file.write(body + hashlib.sha1(body).digest())
             return store.admit(
-                file, commit.hex(), base=EMPTY_TREE, limit=1 << 20, quarantine=store.path.parent
+                file, commit.hex(), base=EMPTY_TREE, limit=1 << 20, also=also, quarantine=store.path.parent
             )
 
 
@@ -168,3 +168,13 @@ def test_a_lost_commit_or_altered_object_is_a_fault(store):
     stored = store.path / "objects" / blob.hex()[:2] / blob.hex()[2:]
     stored.unlink(), stored.write_bytes(zlib.compress(b"blob 4\0fake"))
     assert blob.hex()[2:] in next(store.faults([commit.hex()]))
+
+
+def test_a_commit_cannot_name_what_only_another_scope_has(store, tmp_path):
+    make_bare_repository(tmp_path / "island.git")
+    island, known, thief = GitStore(tmp_path / "island.git"), Pack(), Pack()
+    known.offer(store, one_file(content=b"theirs")(known))
+    commit = thief.commit(thief.tree(b"100644", Pack().add(BLOB, b"theirs"), [b"stolen"]))
+    with pytest.raises(Refused):
+        thief.offer(island, commit, also=store)
+    thief.offer(store, commit)
