@@ -108,9 +108,6 @@ GRANTABLE: dict[str, _Rule] = {
     "run.stop.max_tokens": _above("max_tokens", "use up to {} tokens", str),
     "sandbox.image": _each("image", "use an image of its own choosing"),
     "run.docker_image": _each("image", "use an image of its own choosing"),
-    "grader.sandboxes": lambda boxes, settings: _each("image", "use an image of its own choosing")(
-        [box.image for box in boxes.values()], settings
-    ),
     "sandbox.cpus": _above("cpus", "give each sandbox {} CPUs"),
     "sandbox.memory": _above("memory", "give each sandbox {} of memory", format_size),
     "sandbox.pids": _above("pids", "give each sandbox {} processes"),
@@ -123,11 +120,12 @@ GRANTABLE: dict[str, _Rule] = {
 }
 
 
-TEAM_KEYS = (
+NESTED_KEYS = (
+    "grader.sandboxes",
     *("agents.count", "agents.runtime", "agents.assignments"),
     *("agents.runtime_options.mounts", "agents.runtime_options.role_file"),
 )
-"""Grantable too, but what they ask for depends on each other."""
+"""Grantable too, but what they ask for lies in their items, or depends on other keys."""
 
 
 def _of_team(definition: Definition, settings: Settings) -> Iterator[tuple[str, Iterable[Request]]]:
@@ -186,6 +184,11 @@ def requests_of(
         replace(request, overridden=origins.override_of(tuple(key.split("."))) is not None)
         for key, requests in (*by_key.items(), *_of_team(definition, settings))
         for request in requests
+    ]
+    found += [
+        replace(request, overridden=origins.override_of(("grader", "sandboxes", name, "image")) is not None)
+        for name, extra in definition.grader.sandboxes.items()
+        for request in GRANTABLE["sandbox.image"](extra.image, settings)
     ]
     found += [
         replace(request, overridden=origins.override_of(key) is not None)

@@ -237,7 +237,7 @@ class Gateway:
         )
 
     def _end_run(self, reason: str) -> Rejection:
-        self._context.fail(CoralError(f"{reason} Then run `coral resume`."))
+        self._context.fail(CoralError(f"{reason} Then resume, or start again."))
         return Rejection(429, "This run is stopping.")
 
 

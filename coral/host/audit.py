@@ -44,7 +44,7 @@ def audit(
         )
     except Cancelled:
         raise context.ending.error or context.cut_short() from None
-    repeatable = again is not None and math.isclose(again, seed.score, rel_tol=1e-9)
+    repeatable = again is not None and math.isclose(again, seed.score, rel_tol=1e-12)
     return checks | {
         "empty_scores": empty is not None,
         "empty_score": empty,

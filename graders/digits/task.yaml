@@ -24,6 +24,7 @@ workspace:
 sandbox:
   packages:
     pip: [numpy]
+  agents_add_packages: false
 
 run:
   stop:

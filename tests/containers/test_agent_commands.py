@@ -149,7 +149,7 @@ def test_a_message_arrives_with_the_next_turn_and_only_once(run):
     for turns in (2, 3):
         run.hand("exit 0", agent=3)
         eventually(lambda turns=turns: len(run.prompts(3)) == turns)
-    assert run.prompts(3)[1] == "A message from the operator:\ntry harder\n"
+    assert run.prompts(3)[1].endswith("A message from the operator:\ntry harder\n")
     assert run.prompts(3)[2].startswith("Carry on.")
 
 

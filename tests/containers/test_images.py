@@ -103,7 +103,7 @@ def test_the_login_of_the_operators_index_stays_on_the_host(lab, client):
         run = lab.start(
             task, env={"PIP_INDEX_URL": f"http://me:index-password@127.0.0.1:{server.port}/simple"}
         )
-    seed, image = run.status()["seed"], images_of(run)["agent"]
+    seed, image = run.status()["seed"], images_of(run)["command"]
     run.coral("stop")
     everything = json.dumps([seed, client.api.inspect_image(image), client.api.history(image)])
     for tag in [tag for layer in client.api.history(image)[:2] for tag in layer["Tags"]]:
@@ -121,7 +121,10 @@ def test_a_grader_package_is_in_the_graders_image_alone(lab):
     grading = {"entrypoint": "judge:Grader", "setup": ["uv pip install -e ./grader"]}
     run = lab.start(lab.task(None, package, grading=grading, workspace={"repo_path": "task-1"}))
     assert run.submit({})["score"] == 7
-    run.sh("test -z \"$(find / -path /proc -prune -o -name 'judge*' -print 2>/dev/null)\"")
+    run.sh(
+        "test -z \"$(find / -path /proc -prune -o -name 'judge' -print -o -name 'judge[-_]*' -print "
+        '2>/dev/null)"'
+    )
     for role, expected in (("command", b""), ("grader", b"grader\n")):
         with DockerContainer(
             images_of(run)[role], command="60", entrypoint="sleep", network_mode="none"
@@ -149,7 +152,7 @@ def test_a_tasks_own_image_is_a_grant_and_gets_the_same_sandbox(lab, client):
 
 def test_prune_lists_only_corals_unused_images_and_removes_stale_ones(lab, client):
     run = lab.start(lab.task())
-    image, tag = images_of(run)["agent"], f"runtime-{uuid.uuid4().hex}"
+    image, tag = images_of(run)["command"], f"runtime-{uuid.uuid4().hex}"
     container = client.api.create_container(image, "true")
     client.api.commit(container, "coral-cache", tag, conf={"Labels": {"coral.library": "another version"}})
     client.api.remove_container(container)

@@ -64,7 +64,8 @@ def test_a_killed_container_is_replaced_and_a_wrecked_clone_is_mended(run):
     run.sh("rm -rf .git; echo 6 > value.txt")
     with contextlib.closing(docker.from_env()) as client:
         for container in run.containers():
-            client.api.kill(container["Id"]) if container["State"] == "running" else None
+            with contextlib.suppress(docker.errors.APIError):  # A used one may be going already.
+                client.api.kill(container["Id"])
     eventually(lambda: len(run.prompts()) == 2)
     mended = run.sh("coral eval -m mended --json").json
     assert (mended["score"], mended["parent_hash"]) == (6, attempt["commit_hash"])

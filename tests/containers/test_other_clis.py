@@ -30,7 +30,8 @@ def stand_in(runtime, kind=None):
 
 @pytest.fixture(scope="module")
 def team(module_lab):
-    task = module_lab.task(agents={"assignments": [stand_in(name) for name in RESUME]}, run=LIMIT)
+    agents = {"assignments": [stand_in(name) for name in RESUME], "reflect_every": 1000}
+    task = module_lab.task(agents=agents, run=LIMIT)
     return module_lab.start(task, *GRANTS, env=ENV)
 
 

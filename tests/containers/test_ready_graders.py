@@ -21,8 +21,8 @@ def material(seen):
 def judge(seen):
     """A criterion is met if the submission holds its name."""
     asked = material(seen)
-    if "Write " in seen.text:
-        count, known = int(seen.text.split("Write ")[1].split()[0]), len(asked["criteria"])
+    if "new criteria" in seen.text:
+        count, known = int(seen.text.split(" new criteria")[0].split()[-1]), len(asked["criteria"])
         return Say(
             json.dumps({"criteria": [{"name": f"c{known + n}", "description": "d"} for n in range(count)]})
         )
@@ -86,7 +86,7 @@ def test_an_evolving_rubric_grows_when_it_is_met_and_keeps_scores_comparable(lab
         run = lab.start(task, env=server.env)
         attempts = [run.submit({"value.txt": text}) for text in ("c0", "c0 c1 c2", "c0 c3", "c0 c1 c2 c3 c4")]
         assert [attempt["score"] for attempt in attempts] == [0.2, 0.6, 0.4, 1]
-        assert sum("Write " in seen.text for seen in server.seen) == 3 and "rubric" not in str(attempts)
+        assert sum("new criteria" in seen.text for seen in server.seen) == 3 and "rubric" not in str(attempts)
 
 
 def test_a_hidden_test_suite_never_meets_the_submission(lab):

@@ -147,7 +147,7 @@ def test_a_missing_or_clashing_path_is_named(load, text, message):
 
 
 def test_every_key_has_exactly_one_class():
-    assert sorted([*grants.INERT, *grants.TEAM_KEYS, *grants.GRANTABLE, *grants.HOST_PATHS]) == sorted(
+    assert sorted([*grants.INERT, *grants.NESTED_KEYS, *grants.GRANTABLE, *grants.HOST_PATHS]) == sorted(
         all_keys()
     )
 
@@ -189,7 +189,7 @@ GREEDY = {
 
 
 @pytest.mark.parametrize(
-    "key", [*grants.GRANTABLE, *grants.HOST_PATHS, *sorted({*grants.TEAM_KEYS} - {"agents.runtime"})]
+    "key", [*grants.GRANTABLE, *grants.HOST_PATHS, *sorted({*grants.NESTED_KEYS} - {"agents.runtime"})]
 )
 def test_a_grantable_key_needs_a_grant_unless_the_operator_set_it(load, key):
     *sections, last = key.split(".")
