@@ -61,8 +61,8 @@ def _render(host: Host, height: int) -> Text:
     agents = report.agent_table(status["agents"], report.caveats(leaders[0]) if leaders else []).splitlines()
     sections = {
         "Leaderboard": report.attempt_table(leaders).splitlines() if leaders else ["No score yet."],
-        "Agents": _at_most(agents, room + 1),
-        "Queue": _at_most(queue, queued) or ["Empty."],
+        "Agents": _at_most(agents, room + 1, "agent"),
+        "Queue": _at_most(queue, queued, "attempt") or ["Empty."],
     }
     text = Text(no_wrap=True, overflow="ellipsis")
     text.append(f"\n{one_line(status['task'])}", "bold")
@@ -91,5 +91,9 @@ def _queue_line(attempt: Attempt, grading: bool) -> str:
     return f"{state}  {attempt.commit_hash[: report.SHORT]}  {attempt.agent_id}  {one_line(attempt.title)}"
 
 
-def _at_most(lines: list[str], limit: int) -> list[str]:
-    return lines if len(lines) <= limit else [*lines[: limit - 1], f"{len(lines) - limit + 1} not shown"]
+def _at_most(lines: list[str], limit: int, noun: str) -> list[str]:
+    return (
+        lines
+        if len(lines) <= limit
+        else [*lines[: limit - 1], f"{'and ' * (limit > 1)}{count(len(lines) - limit + 1, noun)}"]
+    )

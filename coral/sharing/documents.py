@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import itertools
 import math
 import re
@@ -90,5 +91,5 @@ def _attempt(find: Finder, prefix: str) -> Attempt | None:
 def documents(folder: Path, is_wanted: Callable[[str], object], label: str = "") -> Iterator[Document]:
     for file in shared_files(folder):
         if is_wanted(file.path):
-            text = file.read().decode("utf-8-sig", "replace").replace("\r\n", "\n")
+            text = io.TextIOWrapper(io.BytesIO(file.read()), "utf-8-sig", "replace").read()
             yield Document(label + file.path, text, min(max(file.status.st_mtime, 0), file.status.st_ctime))

@@ -5,18 +5,20 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 from coral.errors import Refused
-from coral.sharing.reading import SharedFile, shared_files
+from coral.sharing.reading import shared_files
 from coral.store.git import Git, GitError, make_bare_repository, require_untouched
 from coral.store.repository import GitStore, c_quote, is_storable
 
 _LISTED = 50
+_Listing = dict[str, tuple[int, int]]
 
 
 class History:
@@ -24,23 +26,24 @@ class History:
         self.repository = repository
         self._public = public
         self._last = repository / "last"
+        self._known: _Listing = {}
         self._lock = threading.Lock()
 
     def checkpoint(self, agent_id: str, title: str) -> str | None:
         """Returns the commit that holds them as they are now, which is a new one only if they changed."""
-        with self._lock:
-            listing = [(path, file.status.st_size, file.status.st_ctime_ns) for path, file in self._files()]
+        with self._lock, tempfile.TemporaryFile() as changes:
+            saved, parent = self._last.read_text().split() if self._last.exists() else (None, None)
+            listing = self._write_changes(changes)
             digest = hashlib.sha256(ascii(listing).encode()).hexdigest()
-            known, parent = self._last.read_text().split() if self._last.exists() else (None, None)
-            if digest == known or not (listing or parent):
-                return parent
-            if not parent:
-                make_bare_repository(self.repository)
-            commit = self._commit(parent, agent_id, title.encode(errors="replace"))
-            draft = self._last.with_suffix(".new")
-            draft.write_text(f"{digest} {commit}")
-            draft.replace(self._last)
-            return commit
+            if digest != saved and (listing or parent):
+                gone = "".join(f"D {c_quote(path)}\n" for path in self._known.keys() - listing.keys())
+                removals = gone if self._known else "deleteall\n"
+                parent = self._commit(parent, agent_id, title.encode(errors="replace"), removals, changes)
+                draft = self._last.with_suffix(".new")
+                draft.write_text(f"{digest} {parent}")
+                draft.replace(self._last)
+            self._known = listing
+            return parent
 
     def log(self) -> list[dict[str, str]]:
         if not self._last.exists():
@@ -64,21 +67,33 @@ class History:
         require_untouched(self.repository)
         return Git(self.repository)
 
-    def _files(self) -> Iterator[tuple[str, SharedFile]]:
+    def _write_changes(self, script: IO[bytes]) -> _Listing:
+        """As commands of `git fast-import`. Only the first checkpoint of a host reads every file."""
+        listing: _Listing = {}
         for name in ("notes", "skills"):
-            found = ((f"{name}/{file.path}", file) for file in shared_files(self._public / name))
-            yield from ((path, file) for path, file in found if is_storable(path))
+            for file in shared_files(self._public / name):
+                path, signature = f"{name}/{file.path}", (file.status.st_size, file.status.st_ctime_ns)
+                if self._known.get(path) == signature:
+                    listing[path] = signature
+                elif is_storable(path):
+                    listing[path], content = signature, file.read()
+                    mode = 100755 if file.status.st_mode & 0o100 else 100644
+                    script.write(os.fsencode(f"M {mode} inline {c_quote(path)}\ndata {len(content)}\n"))
+                    script.write(content + b"\n")
+        return listing
 
-    def _commit(self, parent: str | None, agent_id: str, message: bytes) -> str:
+    def _commit(
+        self, parent: str | None, agent_id: str, message: bytes, removals: str, changes: IO[bytes]
+    ) -> str:
+        if not parent:
+            make_bare_repository(self.repository)
         with tempfile.TemporaryFile(dir=self.repository) as script:
             author = f"{agent_id} <{agent_id}@coral.invalid> {int(time.time())} +0000"
             script.write(f"commit refs/heads/seed\nmark :1\ncommitter {author}\n".encode())
             script.write(b"data %d\n%s\n" % (len(message), message))
-            script.write(f"from {parent}\ndeleteall\n".encode() if parent else b"")
-            for path, file in self._files():
-                content, mode = file.read(), 100755 if file.status.st_mode & 0o100 else 100644
-                script.write(
-                    os.fsencode(f"M {mode} inline {c_quote(path)}\ndata {len(content)}\n") + content + b"\n"
-                )
+            script.write(f"from {parent}\n".encode() if parent else b"")
+            script.write(os.fsencode(removals))
+            changes.seek(0)
+            shutil.copyfileobj(changes, script)
             script.write(b"\nget-mark :1\n")
             return self._git().run("fast-import", "--quiet", "--force", feed=script).decode().strip()

@@ -149,6 +149,27 @@ def bench_gateway(lab):
         record(measure, through - direct, "ms", direct, "5 ms", through - direct <= 5)
 
 
+def bench_notes(lab):
+    run = lab.start(lab.task(NO_OP))
+    fresh, _ = time_evals(run, 0.5, 11)
+    note = (
+        f"---\ncreator: agent-1\nclaim: A finding\n---\nSee {run.attempts()[0].commit_hash}.\n"
+        + "Words. " * 300
+    )
+    for total in (20, 2000):
+        run.python(
+            f"for n in range({total}): open(f'/coral/public/notes/{{n}}.md', 'w').write({note!r} + str(n))"
+        )
+        edit = "open('/coral/public/notes/0.md', 'a').write('.') and "
+        script = f"print(statistics.median({edit}next(evals(1, 0.5)) for _ in range(11)))"
+        record(
+            f"eval after an edit, {total:,} notes (floor: none)", run.python(TIMER + script).json, "ms", fresh
+        )
+        script = "print(statistics.median(timed(['coral', 'notes']) for _ in range(5)))"
+        record(f"an agent's notes, {total:,} notes", run.python(TIMER + script).json, "ms")
+        record(f"the operator's notes, {total:,} notes", median_ms(lambda: run.coral("notes"), 5), "ms")
+
+
 def bare_containers(image, count):
     """The time to start that many containers at once, each running `python -c pass`."""
     with contextlib.closing(docker.from_env()) as client, ThreadPoolExecutor(count) as threads:
@@ -255,6 +276,7 @@ def main():
         "rate": bench_rate,
         "start": bench_start,
         "gateway": bench_gateway,
+        "notes": bench_notes,
         "grown": bench_grown,
     }
     for name in sys.argv[1:] or benches:
