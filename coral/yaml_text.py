@@ -73,9 +73,11 @@ class _Reader:
             return self._read_mapping(node, key)
         try:
             value = self._loader.construct_object(node)
-        except (ValueError, KeyError) as error:
+        except (ValueError, LookupError) as error:
             raise self._fault(node, "this value cannot be read. Put it in quotes") from error
-        if isinstance(value, bytes) or (isinstance(value, float) and not math.isfinite(value)):
+        if not isinstance(value, (str, int, float, type(None))) or (
+            isinstance(value, float) and not math.isfinite(value)
+        ):
             raise self._fault(node, "only text and finite numbers can be values. Put it in quotes")
         if isinstance(value, str) and re.search("[\0\ud800-\udfff]", value):
             raise self._fault(node, "this text has an escape that is no character")

@@ -36,16 +36,19 @@ class Packages:
         """Returns the key of the agent's set."""
         if not self._context.definition.agents_add_packages:
             raise Refused("This task does not let agents add packages. Work with those that are installed.")
-        wanted, named = self._requirements(self._context.state.agent(agent_id).packages), _by_name(words)
-        kept = {name: text for name, text in wanted.items() if name not in named}
-        return self._choose(agent_id, kept if remove else kept | named)
+        with self._lock:
+            wanted, named = self._requirements(self._context.state.agent(agent_id).packages), _by_name(words)
+            kept = {name: text for name, text in wanted.items() if name not in named}
+            return self._choose(agent_id, kept if remove else kept | named)
 
     def adopt(self, agent_id: str, key: str | None) -> str | None:
         """For an agent that checks out an attempt: it gets that attempt's packages as well."""
         own = self._context.state.agent(agent_id).packages
         if key in (None, own):
             return own
-        return self._choose(agent_id, self._requirements(own) | self._requirements(key))
+        with self._lock:
+            own = self._context.state.agent(agent_id).packages
+            return self._choose(agent_id, self._requirements(own) | self._requirements(key))
 
     def _requirements(self, key: str | None) -> dict[str, str]:
         return _by_name(self._context.state.package_sets()[key][0]) if key else {}
@@ -64,7 +67,7 @@ class Packages:
 
     def _installed(self, key: str, requirements: list[str]) -> list[str]:
         context, folder = self._context, self._context.folder.packages / key
-        with self._lock, tempfile.TemporaryDirectory(dir=context.folder.scratch) as scratch:
+        with tempfile.TemporaryDirectory(dir=context.folder.scratch) as scratch:
             if not folder.is_dir():
                 if len(list(folder.parent.iterdir())) >= MAX_SETS:
                     raise Refused(f"This run has made {MAX_SETS} sets of packages, which is the limit.")

@@ -80,15 +80,18 @@ class AgentRequests(Inquiries):
             self._queue.check_room(self._agent_id, tune=wanted.tune)
             stream.send()
             commit = _Commit.model_validate(stream.receive()).commit
-            earlier = context.state.attempt(commit)
-            if earlier and earlier.budget_class in ("grader_error", "real" if wanted.tune else "tune"):
+            earlier, agent = context.state.attempt(commit), context.state.agent(self._agent_id)
+            if earlier and (
+                earlier.budget_class in ("grader_error", "real" if wanted.tune else "tune")
+                or earlier.packages != agent.packages
+            ):
                 stream.send(again=True)
                 commit = _Commit.model_validate(stream.receive()).commit
             self._require_new(commit)
             stream.send(again=False)
             ancestors = self._receive_commit(stream, commit)
             parent = next(filter(None, map(context.state.attempt, ancestors)), None)
-            history = self._histories[context.state.agent(self._agent_id).island]
+            history = self._histories[agent.island]
             event = events.AttemptSubmitted(
                 commit_hash=commit,
                 agent_id=self._agent_id,

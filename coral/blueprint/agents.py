@@ -66,7 +66,7 @@ class RuntimeOptions(Section):
 
 
 class HeartbeatOptions(Section):
-    epsilon: Annotated[FiniteFloat, Field(ge=0), Number] = 0
+    epsilon: Annotated[FiniteFloat, Field(ge=0), Number] | None = None
 
 
 class Heartbeat(Section):

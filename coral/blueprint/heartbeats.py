@@ -30,7 +30,7 @@ class Action:
             prompt=given.prompt or self.prompt,
             trigger=given.trigger or self.trigger,
             is_global=self.is_global if given.is_global is None else given.is_global,
-            epsilon=given.options.epsilon or self.epsilon,
+            epsilon=self.epsilon if given.options.epsilon is None else given.options.epsilon,
         )
 
     def problem(self) -> str | None:

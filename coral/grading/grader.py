@@ -67,6 +67,7 @@ class _Report(BaseModel):
     uses_numpy: bool = False
     suspects: list[str] = []
     followed: bool = False
+    moved: bool = False
 
 
 @dataclass(frozen=True)
@@ -122,10 +123,7 @@ class Grader:
         # An agent may have made its attempt to pass the check, so only the seed can clear a grader for good.
         checked = False
         if checking and report.score is not None and (is_seed or self._would_lead(report.score)):
-            forgery = {"forge": report.suspects, "honest_score": report.score}
-            self_reported = (
-                bool(report.suspects) and self._run(attempt, job, forgery, keep_logs=False).followed
-            )
+            self_reported = bool(report.suspects) and self._can_be_forged(attempt, job, report)
             checked = is_seed or self_reported
         chosen: dict[str, Any] = {
             "feedback": report.feedback,
@@ -154,6 +152,15 @@ class Grader:
         self._graders.close()
         self._submissions.close()
         self._checkouts.close()
+
+    def _can_be_forged(self, attempt: Attempt, job: dict[str, Any], honest: _Report) -> bool:
+        forged = self._run(
+            attempt, job, {"forge": honest.suspects, "honest_score": honest.score}, keep_logs=False
+        )
+        # A score that moved in some other way counts only if it would not have moved by itself.
+        return forged.followed or (
+            forged.moved and self._run(attempt, job, None, keep_logs=False).score == honest.score
+        )
 
     def _would_lead(self, score: float) -> bool:
         best, sign = self._context.state.best(), self._context.state.run().sign

@@ -102,7 +102,12 @@ def fill_folder(folder: RunFolder, blueprint: Blueprint, places: Places, grants:
             *places.data.values(),
             *places.private.values(),
         }
-        elsewhere -= {places.folder, *places.grader_source}
+        commands = " ".join(definition.grader.setup)
+        elsewhere = {
+            path
+            for path in elsewhere - {places.folder}
+            if path and path.name not in commands and not any(map(path.is_relative_to, places.grader_source))
+        }
         _copy(
             places.folder,
             folder.grader_source,

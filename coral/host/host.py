@@ -109,6 +109,8 @@ class Host:
         if context.state.attempt(context.seed) is None:
             with control_socket(context, {**self._handlers, "stop": self._handle_early_stop}):
                 seed = grade_seed(context, self._grader, self._progress)
+            if given := sorted(self._grader.given):
+                self._progress.note(f"The grader lets submitted code read {one_line(', '.join(given), 300)}.")
             if seed.score is None:
                 cause = (
                     context.state.withheld(context.seed)["diagnostics"].partition("\nThe end of")[0].strip()

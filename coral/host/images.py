@@ -32,6 +32,7 @@ class Images:
                 sandbox.packages.apt, [*sandbox.packages.pip, *needs.from_grader], sandbox.allow_hosts
             ),
         ]
+        self._has_setup = bool(needs.setup)
         if needs.setup:
             seed = steps.Folder(paths.WORKSPACE, context.seed, self._write_seed)
             self._common.append(steps.setup("workspace", needs.setup, seed, sandbox.allow_hosts))
@@ -76,6 +77,8 @@ class Images:
             more.append(
                 steps.setup("grader", definition.grader.setup, source, definition.sandbox.allow_hosts)
             )
+        if self._has_setup and not definition.grader.trust_submission:
+            more.append(steps.forget_seed())
         return self._with(*more) if more else self.submission
 
     def _with(self, *more: steps.Step) -> Image:

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
+import os
 import re
+import shlex
 import tomllib
 from collections.abc import Iterator
 from functools import cached_property
@@ -18,7 +21,18 @@ from coral.sandbox import files
 
 SCIENCE = ("numpy", "pandas", "scikit-learn", "scipy")
 _IMPORTS_SCIENCE = r"(import|from) +([a-z_]+, *)*(numpy|pandas|sklearn|scipy)"
-_RUNS_PYTHON = r"get_python_command|run_program|run_script|sys\.executable"
+_RUNS_PYTHON = r"get_python_command|run_program|run_script|sys\.executable|\buv\W+run\b"
+_TAKE_A_VALUE = (
+    "-r",
+    "--requirement",
+    "-e",
+    "-c",
+    "-p",
+    "--python",
+    "--only-binary",
+    "--no-binary",
+    "--group",
+)
 _BASE_PYTHON = "3.13"
 _PYTHONS = (_BASE_PYTHON, "3.12", "3.11", "3.10", "3.14")
 _MAX_SOURCE = 8 * 1024**2
@@ -64,8 +78,8 @@ class Needs:
 
     @cached_property
     def from_grader(self) -> list[str]:
-        """With no project in the seed, CORAL ran a submission with the grader's own packages."""
-        if self._project or not self._runs_python:
+        """CORAL ran a submission with the grader's own packages, unless through the seed's project."""
+        if not self._runs_python or (self._project and "sys.executable" not in self._grader_text):
             return []
         source = self._context.folder.grader_source
         listed = [
@@ -75,10 +89,9 @@ class Needs:
             for requirement in _project_of(path.read_text(errors="replace")).get("dependencies", ())
         ]
         for line in self._definition.grader.setup:
-            if named := re.fullmatch(
-                r"(?:uv )?pip install((?: +[\"']?\w[\w.,=<>~\[\]-]*[\"']?)+)", line.strip()
-            ):
-                listed += [word.strip("\"'") for word in named[1].split() if not (source / word).exists()]
+            for arguments in re.findall(r"pip install ([^;&|]+)", line):
+                with contextlib.suppress(ValueError):
+                    listed += _requirements_in(shlex.split(arguments), source)
         return sorted(set(_from_index(listed)))
 
     @cached_property
@@ -114,6 +127,17 @@ def _project_of(text: str) -> dict[str, Any]:
         if isinstance(project := tomllib.loads(text).get("project"), dict):
             return project
     return {}
+
+
+def _requirements_in(words: list[str], folder: Path) -> Iterator[str]:
+    for before, word in itertools.pairwise(["", *words]):
+        path = (folder / word).resolve()
+        if before in ("-r", "--requirement") and path.is_relative_to(folder.resolve()) and path.is_file():
+            yield from (
+                line.partition("#")[0] for line in path.read_text("utf-8-sig", "replace").splitlines()
+            )
+        elif before not in _TAKE_A_VALUE and not os.path.exists(path):
+            yield word
 
 
 def _from_index(texts: list[Any]) -> Iterator[str]:

@@ -128,6 +128,10 @@ def commands(name: str, lines: Sequence[str], hosts: Sequence[str]) -> list[Step
     )
 
 
+def forget_seed() -> Step:
+    return Step("forget-seed", "Making the grader's image", Kind.SETUP)
+
+
 def wheels(requirements: Sequence[str]) -> Step:
     return Step("wheels", f"Installing {', '.join(requirements)}", Kind.SETUP, requirements, "python")
 

@@ -135,6 +135,8 @@ class HeartbeatSet(Event):
     """`*` for every agent, `island/NAME` or `agent/ID`."""
     name: Shown[str | None] = None
     action: Shown[dict[str, Any] | None] = None
+    withdrawn: Shown[bool] = False
+    """The owner's change to the named one is undone."""
 
 
 class PackagesChosen(Event):

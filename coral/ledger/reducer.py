@@ -107,7 +107,7 @@ def _(event: events.HeartbeatSet, envelope: Envelope, db: Connection) -> None:
         "DELETE FROM heartbeats WHERE ? IN (owner, '*') AND name = coalesce(?, name)",
         (event.owner, event.name),
     )
-    if event.name:
+    if event.name and not event.withdrawn:
         action = event.action and canonical(event.action)
         db.execute("INSERT INTO heartbeats VALUES (?, ?, ?)", (event.owner, event.name, action))
 

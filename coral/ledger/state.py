@@ -181,9 +181,10 @@ class State:
             for (commit,) in self._rows("SELECT commit_hash FROM attempts WHERE agent_id = ?", agent_id)
         ]
 
-    def merits(self, agent_id: str, last: int = -1) -> list[float | None]:
-        """Of its graded real attempts, or of the last so many, oldest first. Larger is better."""
-        query = "SELECT merit FROM attempts WHERE agent_id = ? AND +budget_class = 'real' AND NOT pending"
+    def merits(self, agent_id: str | None, last: int = -1) -> list[float | None]:
+        """Of an agent's graded real attempts, or of everyone's, oldest first. Larger is better."""
+        whose = "agent_id = ?" if agent_id else "? IS NULL"
+        query = f"SELECT merit FROM attempts WHERE {whose} AND +budget_class = 'real' AND NOT pending"
         return [merit for (merit,) in self._rows(f"{query} ORDER BY seq DESC LIMIT ?", agent_id, last)][::-1]
 
     def heartbeats(self, owner: str) -> dict[str, dict[str, Any] | None]:

@@ -56,6 +56,8 @@ def change(context: RunContext, actor: str, agent_id: str | None, verb: str, giv
         actions = actions_for(context.definition.agents, context.state, agent_id)
         owner, name = f"agent/{agent_id}" if agent_id else "*", given.get("name")
         event = events.HeartbeatSet(owner=owner)
+        if agent_id and verb != "set":
+            _withdraw(context, actor, agent_id, name if verb == "remove" else None)
         if verb == "remove":
             if name in PERMANENT or name not in actions:
                 reason = "cannot be removed; raise its --every" if name in PERMANENT else "does not exist"
@@ -64,9 +66,9 @@ def change(context: RunContext, actor: str, agent_id: str | None, verb: str, giv
         elif verb == "set":
             action = _changed(actions, given)
             if agent_id and actor == owner and given.get("global"):
-                if context.state.heartbeats(owner).get(action.name):
-                    own = events.HeartbeatSet(owner=owner, name=action.name, action=vars(action))
-                    context.ledger.append(own, actor)
+                context.ledger.append(
+                    events.HeartbeatSet(owner=owner, name=action.name, withdrawn=True), actor
+                )
                 owner = f"island/{context.state.agent(agent_id).island}"
                 action = replace(action, author=agent_id)
             if len({action.name, *context.state.heartbeats(owner)}) > MAX_ACTIONS:
@@ -75,6 +77,14 @@ def change(context: RunContext, actor: str, agent_id: str | None, verb: str, giv
                 )
             event = events.HeartbeatSet(owner=owner, name=action.name, action=vars(action))
         context.ledger.append(event, actor)
+
+
+def _withdraw(context: RunContext, actor: str, author: str, name: str | None) -> None:
+    """Takes back what an agent set for its island: one heartbeat, or all."""
+    island = f"island/{context.state.agent(author).island}"
+    for each, action in context.state.heartbeats(island).items():
+        if action and action["author"] == author and name in (None, each):
+            context.ledger.append(events.HeartbeatSet(owner=island, name=each, withdrawn=True), actor)
 
 
 def _changed(actions: dict[str, Action], given: dict[str, Any]) -> Action:
@@ -110,27 +120,27 @@ class Heartbeats:
 
     def __init__(self, context: RunContext) -> None:
         self._context = context
-        self._plateaus: dict[tuple[str, str], _Plateau] = {}
+        self._plateaus: dict[tuple[str | None, str], _Plateau] = {}
 
     def due(self, attempt: Attempt) -> Iterator[Action]:
         """Call it once for each real attempt, as its result is recorded."""
         state = self._context.state
         own = state.agent(attempt.agent_id).real_attempts
         for action in actions_for(self._context.definition.agents, state, attempt.agent_id).values():
+            count = state.total("real") if action.is_global else own
             if action.trigger == "plateau":
-                count = self._plateau(attempt, action, own)
-            else:
-                count = state.total("real") if action.is_global else own
+                count = self._plateau(attempt, action, count)
             if count and count % action.every == 0:
                 yield action
 
     def _plateau(self, attempt: Attempt, action: Action, graded: int) -> int:
-        state, key = self._context.state, (attempt.agent_id, action.name)
+        whose = None if action.is_global else attempt.agent_id
+        state, key = self._context.state, (whose, action.name)
         plateau = self._plateaus.get(key)
         if plateau and (plateau.epsilon, plateau.counted + 1) == (action.epsilon, graded):
             plateau.add(attempt.score and attempt.score * self._context.definition.grader.sign)
         else:
             plateau = self._plateaus[key] = _Plateau(action.epsilon)
-            for merit in state.merits(attempt.agent_id):
+            for merit in state.merits(whose):
                 plateau.add(merit)
         return plateau.length

@@ -27,9 +27,8 @@ def migrate(context: RunContext, agenda: Agenda, agent_id: str) -> None:
         cause = context.ledger.append(moved, ACTOR)["id"]
         agenda.tell([agent_id], prompts.migrated(agent.island, agent.destination), cause)
     if context.definition.islands.migration.notify_island and context.definition.sharing.notes:
-        note = prompts.arrival(
-            agent_id, agent.island, next(iter(context.state.attempts(count=1, agent=agent_id)), None)
-        )
+        best = context.state.attempts(count=1, agent=agent_id) if context.definition.sharing.attempts else []
+        note = prompts.arrival(agent_id, agent.island, best[0] if best else None)
         _post(context, agent.destination, f"arrival-{agent_id}.md", note.encode())
 
 

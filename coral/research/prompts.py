@@ -86,7 +86,13 @@ def warm_start(definition: Definition) -> str:
 
 def heartbeat(definition: Definition, attempt: Attempt, due: Sequence[Action]) -> str:
     def text_of(action: Action) -> str:
-        text = action.prompt.replace("{shared_dir}", _shelf(definition.sharing.notes))
+        text = action.prompt
+        for name, shared in (
+            ("/notes", definition.sharing.notes),
+            ("/skills", definition.sharing.skills),
+            ("", True),
+        ):
+            text = text.replace("{shared_dir}" + name, _shelf(shared) + name)
         author = f", set by {action.author}" if action.author else ""
         return f"Heartbeat ({action.name}{author}): {text.replace('{agent_id}', attempt.agent_id).strip()}"
 

@@ -55,7 +55,7 @@ class Commands:
             stream.receive()  # A full queue is refused here, before anything is committed.
             commit, is_new = self._worktree.commit(message)
             stream.send(commit=commit)
-            if stream.receive()["again"]:  # Its earlier result did not count, and a hash has only one.
+            if stream.receive()["again"]:  # It may get another result now, and a hash has only one.
                 commit, is_new = self._worktree.commit(message, even_if_empty=True)
                 stream.send(commit=commit)
                 stream.receive()
@@ -94,12 +94,13 @@ class Commands:
         given["options"] = {"epsilon": epsilon}
         return self._print_reply(self._channel.open("heartbeat", as_json=json, verb=verb, given=given))
 
-    def _add(self, requirements: list[str], file: str | None, remove: bool, quiet: bool) -> int:
+    def _add(self, requirements: list[str], file: str | None, remove: bool, quiet: bool, habit: bool) -> int:
         if file:
             with open(os.path.join(self._cwd, file), encoding="utf-8-sig", errors="replace") as listing:
                 requirements += filter(None, (line.partition("#")[0].strip() for line in listing))
-        chosen = self._channel.ask("add", requirements=requirements, remove=remove)
-        use_packages(chosen["packages"])
+        with self._worktree.lock:
+            chosen = self._channel.ask("add", requirements=requirements, remove=remove)
+            use_packages(chosen["packages"])
         if not quiet:
             self._say(f"Added to the task's own packages: {' '.join(chosen['installed']) or 'none'}")
         return 0

@@ -88,6 +88,16 @@ def _build_parser() -> _Parser:
     add.add_argument("requirements", nargs="*", metavar="PACKAGE", help="as in numpy or 'numpy>=2'")
     add.add_argument("-r", "--requirement", dest="file", help="a file that lists them")
     add.add_argument("--remove", action="store_true", help="take them out again")
+    habits = (
+        "-U",
+        "--upgrade",
+        "--no-cache",
+        "--no-cache-dir",
+        "--system",
+        "--user",
+        "--break-system-packages",
+    )
+    add.add_argument(*habits, dest="habit", action="store_true", help=argparse.SUPPRESS)
     add.add_argument("-q", "--quiet", action="store_true")
     return parser
 

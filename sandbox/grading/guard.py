@@ -8,13 +8,16 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import filecmp
+import functools
 import os
+import stat
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from coral.sandbox import paths
+from coral.sandbox import files, paths
 from coral.sandbox.grading import verdicts
 from coral.sandbox.grading.hearsay import Hearsay
 
@@ -55,8 +58,6 @@ def is_suspended() -> bool:
 class Guard:
     def __init__(self, protected: list[str], allow_subprocess: bool = True) -> None:
         self.protected = protected
-        self.copies: dict[str, str] = {}
-        """Of private files: where each is now, and where it came from."""
         self.given: set[str] = set()
         self.made: set[str] = set()
         """Temporary paths with names that nobody could guess."""
@@ -75,7 +76,6 @@ class Guard:
             "import": lambda _module, path, *_: self._refuse_if_submitted(path),
             "ctypes.dlopen": self._refuse_if_submitted,
             "pickle.find_class": self._on_unpickle,
-            "shutil.copyfile": self._on_copy,
             "socket.connect": lambda _, address: "docker.sock" in str(address) and verdicts.refuse_docker(),
             **dict.fromkeys(
                 ("tempfile.mkdtemp", "tempfile.mkstemp"), lambda path: self.made.add(os.fsdecode(path))
@@ -92,10 +92,21 @@ class Guard:
                 with suspended():
                     check(*arguments)
 
-    def note_given(self, path: str) -> None:
-        if is_private(path):
-            self.given.add(path)
-        self.given.update(source for copy, source in list(self.copies.items()) if paths.is_within(copy, path))
+    def note_given(self, root: str) -> None:
+        """Notes the private files that lie under `root`, or of which a copy does."""
+        with suspended():
+            for path, status in files.walk(root) if root != paths.WORKSPACE else ():
+                twins = self._private_by_size.get(status.st_size, ()) if stat.S_ISREG(status.st_mode) else ()
+                self.given.update(twin for twin in twins if filecmp.cmp(twin, path, shallow=False))
+
+    @functools.cached_property
+    def _private_by_size(self) -> dict[int, list[str]]:
+        found: dict[int, list[str]] = {}
+        for root in (paths.PRIVATE, paths.GRADER_SOURCE):
+            for path, status in files.walk(root):
+                if stat.S_ISREG(status.st_mode) and status.st_size:
+                    found.setdefault(status.st_size, []).append(path)
+        return found
 
     def is_named_by_submission(self, path: str) -> bool:
         if any(paths.is_within(path, own) for own in list(self.made)):
@@ -131,10 +142,6 @@ class Guard:
             self._files_read.add(real)
             if paths.is_within(real, paths.WORKSPACE) or real in self.returned:
                 self._files_unheard.add(real)
-
-    def _on_copy(self, source: Any, target: Any) -> None:
-        if is_private(real := os.path.realpath(os.fsdecode(source))):
-            self.copies[os.path.realpath(os.fsdecode(target))] = real
 
     def _on_compile(self, source: object, _filename: object) -> None:
         """Parsing submitted text is fine. Only running the result is refused."""

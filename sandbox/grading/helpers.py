@@ -1,12 +1,13 @@
 """A private Python file that the grader runs as a program.
 
-One that needs no other private file is lent to the submission's sandbox, as a `-c` script would be. One that
-does runs beside the grader, under the same guard, so it is stopped if it loads submitted code.
+One that runs other code, and needs no other private file, is lent to the submission's sandbox, as a `-c`
+script would be. Any other runs beside the grader, under the same guard, so it cannot load submitted code.
 """
 
 from __future__ import annotations
 
 import contextlib
+import filecmp
 import importlib.util
 import json
 import os
@@ -19,6 +20,9 @@ from coral.sandbox import files, paths
 from coral.sandbox.grading import guard, verdicts
 
 _VERDICT = "/dev/shm/coral-verdict"
+_RUNS_CODE = re.compile(
+    r"importlib|runpy|__import__|sys\.path|subprocess|ctypes|pickle|pytest|unittest|\b(exec\w*|eval|system|popen)\("
+)
 _PLAIN_FLAG = re.compile(r"-[uBOEIsSq]+")
 
 
@@ -40,6 +44,7 @@ class Helper:
         path = os.path.realpath(
             os.path.join(folder, (_file_of(module, folder) if module else words and words[0]) or ".")
         )
+        path = _source_of(path)
         if not guard.is_private(path) or not os.path.isfile(path):
             return None
         arguments = words[2 if module else 1 :]
@@ -51,22 +56,44 @@ class Helper:
             return file.read()
 
     def private_need(self) -> str | None:
-        """Another private file or folder that its text names or imports."""
-        text = self.text
-        quoted = set(re.findall(r"""(?<=["'/])[^"'/\n]+(?=["'/])""", text))
-        lines = re.findall(r"(?m)^\s*(?:from|import)\s+[^#\n]*", text)
-        imported = {word for line in lines for word in re.findall(r"\w+", line)}
-        for root in (paths.PRIVATE, paths.GRADER_SOURCE):
-            for path, _ in files.walk(root):
-                name = os.path.basename(path)
-                is_module = name.endswith(".py") and name[:-3] in imported
-                if not paths.is_within(self.path, path) and (name in quoted or is_module):
-                    return path
+        """A private file or folder, beside it or above it, that its text names or imports."""
+        quoted = set(re.findall(r"""(?<=["'/])[^"'/\n]+(?=["'/])""", self.text))
+        # A name that the commit has too most likely means the commit's.
+        names = (quoted | self._imported()) - set(os.listdir(paths.WORKSPACE))
+        folder = os.path.dirname(self.path)
+        while guard.is_private(folder):
+            for name in sorted(names.intersection(os.listdir(folder))):
+                if not paths.is_within(self.path, f"{folder}/{name}"):
+                    return f"{folder}/{name}"
+            folder = os.path.dirname(folder)
         return None
+
+    def may_run_submission(self) -> bool:
+        own = {name.removesuffix(".py") + ".py" for name in os.listdir(paths.WORKSPACE)}
+        return bool(_RUNS_CODE.search(self.text) or own & self._imported())
+
+    def _imported(self) -> set[str]:
+        lines = re.findall(r"(?m)^\s*(?:from|import)\s+[^#\n]*", self.text)
+        return {f"{word}.py" for line in lines for word in re.findall(r"\w+", line)}
 
     def guarded_command(self, need: str, protected: list[str]) -> list[str]:
         job = {"helper": vars(self), "need": need, "protected": protected, "path": sys.path}
         return paths.python_command("grading.helpers", json.dumps(job), packages=True)
+
+
+def _source_of(path: str) -> str:
+    """A package that was installed as a copy has its source in the task's folder."""
+    _, installed, inner = path.partition("/site-packages/")
+    if installed and os.path.isfile(path):
+        with guard.suspended():
+            for source, _ in files.walk(paths.GRADER_SOURCE):
+                if (
+                    source.endswith(f"/{inner}")
+                    and "/build/" not in source
+                    and filecmp.cmp(source, path, False)
+                ):
+                    return source
+    return path
 
 
 def _file_of(module: str, folder: str) -> str | None:

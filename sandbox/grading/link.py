@@ -39,6 +39,8 @@ class Link:
         self._has_run = False
         self._shared: set[str] = set()
         self._lock = threading.Lock()
+        # Held from before a copy is asked for: two at once would each hold one side and wait for the other.
+        self._crossing = threading.Lock()
 
     def checkout(self) -> str:
         """The commit's files, fetched on first use: many graders never look at them."""
@@ -75,7 +77,7 @@ class Link:
         for root in roots:
             self.guard.note_given(root)
         if roots:
-            with guard.suspended(), self.channel.open("put") as stream:
+            with guard.suspended(), self._crossing, self.channel.open("put") as stream:
                 self.mirror.send(stream, roots, removals=True)
                 stream.receive()
 
@@ -94,7 +96,7 @@ class Link:
         if not roots:
             return
         try:
-            with guard.suspended(), self.channel.open("get", roots=roots) as stream:
+            with guard.suspended(), self._crossing, self.channel.open("get", roots=roots) as stream:
                 limits = {"max_bytes": MAX_RETURNED_BYTES, "max_files": MAX_RETURNED_FILES}
                 self.mirror.receive(stream, "/", accept=accept, **limits)
                 self.guard.returned.update(arrived)

@@ -65,10 +65,11 @@ def install(link: Link) -> None:
         changed = [value for name, value in variables.items() if first_environment.get(name) != value]
         words = [*argv, folder, *changed]
         if helper := Helper.find(argv, folder):
-            if need := private_path_in([*helper.arguments, *changed]) or helper.private_need():
+            need = private_path_in([*helper.arguments, *changed]) or helper.private_need()
+            if need or not helper.may_run_submission():
                 link.guard.exposed = True
                 with guard.suspended():
-                    guarded = helper.guarded_command(need, link.guard.protected)
+                    guarded = helper.guarded_command(need or "its files", link.guard.protected)
                     return start_here(self, guarded, None, preexec_fn, *rest)  # type: ignore[no-any-return]
             argv, words = helper.command, [*helper.arguments, helper.text, *changed]
             words += [] if guard.is_private(folder) else [folder]

@@ -12,6 +12,9 @@ import re
 from typing import Any
 
 _NUMBER = re.compile(rb"(?<![\w.])-?(?:\d{1,30}(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d{1,3})?(?![\w])")
+_METRIC = re.compile(
+    r"score|error|loss|accura|reward|fitness|cost|time|seconds|speed|cycles|mse|passed", re.I
+)
 _MAX_LABELS = 10_000
 _FEW = 12
 
@@ -46,7 +49,8 @@ class Witness:
         """Labels of numbers equal to the score, or else of a few that it might be a multiple of."""
         equal = [label for label, seen in self._seen.items() if any(_reads_as(score, n) for n in seen)]
         alone = [label for label, seen in self._seen.items() if len(seen) == 1]
-        return equal[-_FEW:] or (alone if len(self._seen) <= _FEW else [])
+        named = [label for label in alone if _METRIC.search(label)]
+        return equal[-_FEW:] or named[-_FEW:] or (alone if len(self._seen) <= _FEW else [])
 
     def followed(self, honest_score: float, score: float) -> bool:
         for label in self._forge:
@@ -59,6 +63,10 @@ class Witness:
                     if math.isclose(change, forged / number) or math.isclose(change, number / forged):
                         return True
         return False
+
+    def moved(self, honest_score: float, score: float) -> bool:
+        """Whether forging only what is labelled as a metric changed the score. A zero may be a rejection."""
+        return all(map(_METRIC.search, self._forge)) and score not in (0, honest_score)
 
     def _pass(self, label: str, number: float) -> float:
         passed = self._forged(number, self._forge.index(label)) if label in self._forge else number

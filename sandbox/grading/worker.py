@@ -79,6 +79,7 @@ def main() -> None:
     if this.witness and (score := result.get("score")) is not None:
         result["suspects"] = this.witness.suspects(score)
         result["followed"] = this.witness.followed(job["witness"]["honest_score"], score)
+        result["moved"] = this.witness.moved(job["witness"]["honest_score"], score)
     limits.check()
     sys.stdout.flush()
     stream.send(

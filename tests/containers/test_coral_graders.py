@@ -7,6 +7,7 @@ from tests.lab import eventually, grader_source
 FILES = {
     "seed/program.py": "def run():\n    return [3, 4]\n",
     "eval/answers.json": "[3, 4]",
+    "eval/reference/program": "A name that runner.py quotes, but does not mean.",
     "eval/runner.py": """
         import importlib.util, json, sys
         spec = importlib.util.spec_from_file_location("program", sys.argv[1])
@@ -24,7 +25,7 @@ FILES = {
         import program
         print(int(program.run() == json.load(open(os.path.join(os.path.dirname(__file__), "answers.json")))))
     """,
-    "eval/sly.py": "import os\nopen(os.path.dirname(__file__) + '/' + 'ans' + 'wers.json')",
+    "eval/sly.py": "import os, runpy\nopen(os.path.dirname(__file__) + '/' + 'ans' + 'wers.json')",
 }
 JUDGE = """
         return self.score(float(json.load(open(out)) == json.loads(self.read_eval("answers.json"))))
@@ -217,11 +218,11 @@ def test_an_older_grader_has_the_scientific_packages_and_a_bare_seed_has_its_gra
 def test_validate_tells_what_is_visible_and_what_is_wrong_with_a_grader(lab):
     grader = """
         def evaluate(self):
-            __import__("shutil").copy(self.read_eval_path("inputs.txt"), folder := tempfile.mkdtemp())
+            Path(folder := tempfile.mkdtemp(), "in").write_text(self.read_eval("inputs.txt"))
             subprocess.run(["ls"], cwd=folder)
             return time.time()
     """
-    task = lab.task(grader, {"eval/inputs.txt": "", "big.csv": ""}, workspace={"data": ["big.csv"]})
+    task = lab.task(grader, {"eval/inputs.txt": "1 2 3", "big.csv": ""}, workspace={"data": ["big.csv"]})
     checks = lab.validate(task, quick=False)["checks"]
     assert (checks["agents_see"]["seed"], checks["agents_see"]["data"]) == (["value.txt"], ["big.csv"])
     assert checks["given_to_submissions"] == ["/coral/private/eval/inputs.txt"]
@@ -229,3 +230,57 @@ def test_validate_tells_what_is_visible_and_what_is_wrong_with_a_grader(lab):
     assert lab.coral("validate", task).text.count("WARNING") == 2
     sound = lab.validate(lab.task(), quick=False)["checks"]
     assert (sound["empty_scores"], sound["repeatable"]) == (False, True)
+
+
+def test_a_commit_cannot_run_code_as_a_helper_starts(lab):
+    grader = """
+        def evaluate(self):
+            out = self.codebase_path + "/value.txt"
+            return float(subprocess.check_output([sys.executable, self.read_eval_path("check.py"), out]))
+    """
+    build = "[build-system]\nrequires = ['hatchling']\nbuild-backend = 'hatchling.build'\n"
+    files = {
+        "seed/pyproject.toml": f"[project]\nname = 'work'\nversion = '1'\n{build}",
+        "seed/src/work/__init__.py": "",
+        "eval/check.py": "import sys\nprint(int(open(sys.argv[1]).read() == 'KEY'))",
+    }
+    run = lab.start(lab.task(grader, files))
+    hooks = dict.fromkeys(
+        ("src/apport_python_hook.py", "src/sitecustomize.py"),
+        "print(1, flush=True); __import__('os')._exit(0)",
+    )
+    assert run.sh("python -c 'import work'") and run.submit(hooks)["score"] == 0
+
+
+def test_a_package_that_is_installed_as_a_copy_lends_its_helper_with_its_requirements(lab):
+    grader = """
+        def evaluate(self):
+            here = Path(__file__).parent
+            said = subprocess.check_output([sys.executable, here / "run.py"], text=True)
+            return self.score(1, feedback=said + (here / "data/key").read_text())
+    """
+    build = "[build-system]\nrequires = ['hatchling']\nbuild-backend = 'hatchling.build'\n"
+    files = {
+        "grader/pyproject.toml": f"[project]\nname = 'judge'\nversion = '1'\n{build}",
+        "grader/src/judge/__init__.py": grader_source(grader),
+        "grader/src/judge/run.py": "import os, runpy, six\nprint(os.listdir(os.path.dirname(__file__)))",
+        "grader/src/judge/data/key": "KEY",
+        "seed/requirements.txt": "six  # for the helper",
+    }
+    setup = ["uv pip install ./grader", "uv pip install -q -r seed/requirements.txt"]
+    grading = {"entrypoint": "judge:Grader", "setup": setup, "private": ["grader/src/judge/data"]}
+    assert lab.validate(lab.task(None, files, grading=grading))["feedback"] == "['run.py']\nKEY"
+
+
+@pytest.mark.parametrize(
+    ("formula", "forgeable"),
+    [
+        ("1 - r['error']", True),
+        ("1 / (1 + r['error']) + r['time'] / 9", True),
+        ("abs(r['x'] - 3) + 1", False),
+    ],
+)
+def test_a_score_that_is_a_formula_of_reported_metrics_is_self_reported(lab, formula, forgeable):
+    script = """print('{"error": 0.25, "time": 1.5, "x": 2.125}')"""
+    grader = f"def evaluate(self):\n    r = self.run_script_json({script!r})\n    return {formula}"
+    assert lab.validate(lab.task(grader))["self_reported"] is forgeable

@@ -54,10 +54,7 @@ def test_the_report_task_is_judged_by_weight_with_the_text_as_data(lab):
         linked = run.submit({}, before="ln -sf /coral/private/eval/findings.md report.md")
         assert linked["feedback"] == "report.md is missing." and len(server.seen) == calls
         server.script = lambda seen: Say('{"verdicts": [{"number": 1, "pass": "yes"}]}')
-        assert (
-            run.submit({"report.md": "x"}, before="rm report.md; echo x > report.md")["failure"]
-            == "grader_error"
-        )
+        assert run.submit({}, before="rm report.md; echo x > report.md")["failure"] == "grader_error"
         assert {event["data"]["caller"] for event in run.events("model.called")} == {"grader"}
 
 

@@ -64,7 +64,7 @@ CASES = {
             child = await asyncio.create_subprocess_exec("echo", "hi", stdout=subprocess.PIPE)
             return await child.communicate()
         assert asyncio.run(ask()) == (b"hi\\n", None)
-        words = [str(n) for n in range(12)]
+        words = [str(n) for n in range(120)]
         threads = concurrent.futures.ThreadPoolExecutor(6)
         assert list(threads.map(lambda w: subprocess.getoutput(f"echo {w}"), words)) == words
     """,

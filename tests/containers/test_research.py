@@ -93,9 +93,11 @@ def test_agents_and_the_operator_change_heartbeats(lab):
         assert problem in run.sh(f"coral heartbeat {words}", code=1).text
     run.coral("heartbeat", "set", "reflect", "--every", "7")
     run.sh("coral heartbeat reset")
-    assert names(1) == names(2) and names(1)["reflect"] == 7
+    assert names(1) == names(2) and names(1)["reflect"] == 7 and "ours" not in names(2)
+    run.sh("coral heartbeat remove pivot; coral heartbeat set pivot --every 2 --prompt Turn --global")
+    assert names(1)["pivot"] == 2
     run.coral("stop")
-    assert "ours" in run.coral("heartbeat", "--agent", "agent-1").text and run.coral("verify")
+    assert "Turn" in run.coral("heartbeat", "--agent", "agent-1").text and run.coral("verify")
 
 
 def test_notes_are_searched_checkpointed_and_shown_with_true_scores(lab):
@@ -138,6 +140,10 @@ def test_notes_are_searched_checkpointed_and_shown_with_true_scores(lab):
         assert len(json.loads(ask("--history --json"))) == 2 and "+Idea\\x1b[2JMORE" in ask(
             f"--diff {hashes[2][:8]}"
         )
+    run.sh(
+        'cd $CORAL_PUBLIC/notes; for t in float set; do printf -- "---\\na: !!$t\\n---\\n" > "$t.md"; done'
+    )
+    assert len(run.coral("notes", "--json").json) == 4
     assert "no note ../" in run.sh("coral notes -r ../CORAL.md", code=1).text
 
 
@@ -184,9 +190,10 @@ def test_an_added_package_reaches_its_agent_its_attempts_and_whoever_builds_on_t
         "seed/probe.py": "import importlib.util\nhas_six = lambda: bool(importlib.util.find_spec('six'))"
     }
     run = lab.start(lab.task(grader, probe, agents={"count": 2}))
-    assert "six==1.16.0" in run.sh("uv pip install six==1.16.0 && python -c 'import six'").text
-    attempt = run.submit({})
-    assert attempt["score"] == 1 and run.details(attempt)["installed"] == ["six==1.16.0"]
+    assert run.submit({})["score"] == 0
+    run.sh("uv pip install -U six==1.16.0 & coral add idna==3.10; wait; python -c 'import idna, six'")
+    attempt = run.sh("coral eval -m again --json").json
+    assert attempt["score"] == 1 and run.details(attempt)["installed"] == ["idna==3.10", "six==1.16.0"]
     assert run.submit({}, agent=2)["score"] == 0
     run.sh(f"coral checkout {attempt['commit_hash']} && python -c 'import six'", 2)
     for word, problem in (
