@@ -60,6 +60,11 @@ def _root(
 
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # Typer prepares every command's options before it looks at the arguments.
+    if named := [
+        each for each in app.registered_commands if sys.argv[1:2] == [getattr(each.callback, "__name__", "")]
+    ]:
+        app.registered_commands, app.registered_groups = named, []
     try:
         app(prog_name="coral")
     except BrokenPipeError:
