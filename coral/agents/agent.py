@@ -87,8 +87,8 @@ class Agent:
 
     def steer(self) -> None:
         """The operator has stopped or restarted it, as the ledger says."""
-        self._steered = True
         self.interrupt()
+        self._steered = True  # Last, since the loop answers this by forgetting the interruption.
         self._wake.set()
 
     def kill(self) -> None:
@@ -200,6 +200,7 @@ class Agent:
         context.log.info("turn started", agent=self.id, inputs=len(inputs))
         # The upstream may be rejecting something in the session's history, which every call sends again.
         on_trial = self._pacing.unanswered % 3 == 2 and self._caller.last_status in _REJECTED
+        self._caller.last_status = 0
         end = self._driver.run(sandbox, turn_id, inputs, self._wake.is_set, lambda: self._cut_short, on_trial)
         seconds = time.monotonic() - began
         heard = bool(self._driver.turn and self._driver.turn.heard)
