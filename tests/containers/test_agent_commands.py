@@ -150,7 +150,7 @@ def test_a_message_arrives_with_the_next_turn_and_only_once(run):
         run.hand("exit 0", agent=3)
         eventually(lambda turns=turns: len(run.prompts(3)) == turns)
     assert run.prompts(3)[1].endswith("A message from the operator:\ntry harder\n")
-    assert run.prompts(3)[2].startswith("Carry on.")
+    assert "Carry on." in run.prompts(3)[2] and "try harder" not in run.prompts(3)[2]
 
 
 def test_export_makes_a_branch_that_can_be_cloned(run):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from coral.blueprint.heartbeats import DEFAULTS
 from tests.lab import eventually
 from tests.servers import web_server
 
@@ -30,7 +31,9 @@ def stand_in(runtime, kind=None):
 
 @pytest.fixture(scope="module")
 def team(module_lab):
-    agents = {"assignments": [stand_in(name) for name in RESUME], "reflect_every": 1000}
+    # A heartbeat would end a turn before its stream had.
+    quiet = [{"name": action.name, "every": 1000} for action in DEFAULTS]
+    agents = {"assignments": [stand_in(name) for name in RESUME], "heartbeat": quiet}
     task = module_lab.task(agents=agents, run=LIMIT)
     return module_lab.start(task, *GRANTS, env=ENV)
 
