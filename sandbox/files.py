@@ -6,6 +6,7 @@ trusts none of it: paths stay under its root, no link is followed, and sizes are
 
 from __future__ import annotations
 
+import io
 import os
 import stat
 import struct
@@ -41,6 +42,9 @@ class FileSender:
             size -= len(chunk)
             if len(self._pending) >= CHUNK:
                 self._flush()
+
+    def add_bytes(self, path: str, content: bytes) -> None:
+        self.add(FILE, path, len(content), io.BytesIO(content).read)
 
     def add_file(self, path: str, source: str) -> None:
         """Adds `source` if it is a regular file that can be read."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import contextlib
-import io
 import json
 import re
 import threading
@@ -123,7 +122,7 @@ class Turn:
             with channel.open("furnish") as stream:
                 sender = files.FileSender(stream.write)
                 for path, text in launch.files.items():
-                    sender.add(files.FILE, path, len(text.encode()), io.BytesIO(text.encode()).read)
+                    sender.add_bytes(path, text.encode())
                 sender.finish()
                 stream.receive()
         try:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import io
 import os
 import shutil
 import subprocess
@@ -104,7 +103,7 @@ class ExtraSandbox:
 
     def write(self, target: str, content: str | bytes) -> None:
         data = content.encode() if isinstance(content, str) else content
-        self._put(lambda sender: sender.add(files.FILE, _writable(target), len(data), io.BytesIO(data).read))
+        self._put(lambda sender: sender.add_bytes(_writable(target), data))
 
     def get(self, source: str, target: str | os.PathLike[str]) -> None:
         """Copies a file or a folder out: regular files only, up to 256 MiB."""

@@ -163,7 +163,7 @@ class Grader:
         )
 
     def _would_lead(self, score: float) -> bool:
-        best, sign = self._context.state.best(), self._context.state.run().sign
+        best, sign = self._context.state.best(), self._context.definition.grader.sign
         return best is None or best.score is None or sign * score > sign * best.score
 
     def _run(self, attempt: Attempt, task: dict[str, Any], witness: object, *, keep_logs: bool) -> _Report:

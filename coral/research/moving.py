@@ -36,7 +36,7 @@ def _post(context: RunContext, island: str, name: str, text: bytes) -> None:
     """By way of the one writer that follows no link, since agents own the folder."""
     spool = io.BytesIO()
     sender = files.FileSender(spool.write)
-    sender.add(files.FILE, name, len(text), io.BytesIO(text).read)
+    sender.add_bytes(name, text)
     sender.finish()
     spool.seek(0)
     with contextlib.suppress(OSError, RecursionError):  # Agents can make that impossible.
