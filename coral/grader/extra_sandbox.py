@@ -91,7 +91,8 @@ class ExtraSandbox:
     def put(self, source: str | os.PathLike[str], target: str = ".") -> None:
         """Copies a file to `target`, or a folder's contents into it. Links are left out."""
         root, name = os.path.realpath(source, strict=True), _writable(target)
-        self._link.guard.note_given(root)
+        with guard.suspended():
+            self._link.guard.handouts.note_files(root)
 
         def add(sender: files.FileSender) -> None:
             for path, _ in files.walk(root):

@@ -24,6 +24,7 @@ from coral.ledger.chain import canonical
 from coral.ledger.events import Failure, Result
 from coral.sandbox import files
 from coral.sandbox.channel import Stream
+from coral.sandbox.grading.verdicts import PORT
 from coral.sandbox.wire import Disconnected
 from coral.types import Attempt, Task
 
@@ -64,6 +65,7 @@ class _Report(BaseModel):
     is_public: bool = True
     public_feedback: str = Field("", max_length=20_000)
     given: list[str] = Field([], max_length=100)
+    given_data: str = ""
     uses_numpy: bool = False
     suspects: list[str] = []
     followed: bool = False
@@ -125,6 +127,14 @@ class Grader:
         if checking and report.score is not None and (is_seed or self._would_lead(report.score)):
             self_reported = bool(report.suspects) and self._can_be_forged(attempt, job, report)
             checked = is_seed or self_reported
+        if self_reported and report.given_data:
+            # A process that is given private data and also does the judging has been given the answers.
+            what = f"hands {report.given_data} to the submission's process, and takes the score from there"
+            report = _Report(
+                failure="seal_broken",
+                feedback=_TOLD_TO_AGENTS["seal_broken"],
+                diagnostics=f"The grader {what}.\n{PORT}",
+            )
         chosen: dict[str, Any] = {
             "feedback": report.feedback,
             "scores": report.scores,

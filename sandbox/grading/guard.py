@@ -8,17 +8,15 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-import filecmp
-import functools
 import os
-import stat
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from coral.sandbox import files, paths
+from coral.sandbox import paths
 from coral.sandbox.grading import verdicts
+from coral.sandbox.grading.handouts import Handouts
 from coral.sandbox.grading.hearsay import Hearsay
 
 _OTHER_LAUNCHERS = {"os.system", "os.exec", "os.posix_spawn", "os.spawn", "os.forkpty", "pty.spawn"}
@@ -58,7 +56,7 @@ def is_suspended() -> bool:
 class Guard:
     def __init__(self, protected: list[str], allow_subprocess: bool = True) -> None:
         self.protected = protected
-        self.given: set[str] = set()
+        self.handouts = Handouts()
         self.made: set[str] = set()
         """Temporary paths with names that nobody could guess."""
         self.exposed = False
@@ -91,22 +89,6 @@ class Guard:
             else:
                 with suspended():
                     check(*arguments)
-
-    def note_given(self, root: str) -> None:
-        """Notes the private files that lie under `root`, or of which a copy does."""
-        with suspended():
-            for path, status in files.walk(root) if root != paths.WORKSPACE else ():
-                twins = self._private_by_size.get(status.st_size, ()) if stat.S_ISREG(status.st_mode) else ()
-                self.given.update(twin for twin in twins if filecmp.cmp(twin, path, shallow=False))
-
-    @functools.cached_property
-    def _private_by_size(self) -> dict[int, list[str]]:
-        found: dict[int, list[str]] = {}
-        for root in (paths.PRIVATE, paths.GRADER_SOURCE):
-            for path, status in files.walk(root):
-                if stat.S_ISREG(status.st_mode) and status.st_size:
-                    found.setdefault(status.st_size, []).append(path)
-        return found
 
     def is_named_by_submission(self, path: str) -> bool:
         if any(paths.is_within(path, own) for own in list(self.made)):
@@ -142,6 +124,8 @@ class Guard:
             self._files_read.add(real)
             if paths.is_within(real, paths.WORKSPACE) or real in self.returned:
                 self._files_unheard.add(real)
+        elif isinstance(path, (str, os.PathLike)) and is_private(name := os.path.abspath(path)):
+            self.handouts.note_read(name)
 
     def _on_compile(self, source: object, _filename: object) -> None:
         """Parsing submitted text is fine. Only running the result is refused."""

@@ -1,19 +1,22 @@
 """A private Python file that the grader runs as a program.
 
-One that runs other code, and needs no other private file, is lent to the submission's sandbox, as a `-c`
-script would be. Any other runs beside the grader, under the same guard, so it cannot load submitted code.
+One that runs other code, and needs no private data, is lent to the submission's sandbox with the modules
+that it imports, as a `-c` script would be. Any other runs beside the grader, under the same guard, so it
+cannot load submitted code.
 """
 
 from __future__ import annotations
 
 import contextlib
 import filecmp
+import functools
 import importlib.util
 import json
 import os
 import re
 import sys
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
 from typing import NoReturn
 
 from coral.sandbox import files, paths
@@ -23,6 +26,7 @@ _VERDICT = "/dev/shm/coral-verdict"
 _RUNS_CODE = re.compile(
     r"importlib|runpy|__import__|sys\.path|subprocess|ctypes|pickle|pytest|unittest|\b(exec\w*|eval|system|popen)\("
 )
+_DEFINES_CODE = re.compile(r"(?m)^(async +def|def|class) ")
 _PLAIN_FLAG = re.compile(r"-[uBOEIsSq]+")
 
 
@@ -50,35 +54,80 @@ class Helper:
         arguments = words[2 if module else 1 :]
         return cls(path, module, [*argv[:start], path, *arguments], arguments)
 
-    @property
-    def text(self) -> str:
-        with guard.suspended(), open(self.path, errors="replace") as file:
-            return file.read()
+    @functools.cached_property
+    def sources(self) -> dict[str, str]:
+        """Its text, and that of the private modules which it imports, by their paths."""
+        found, waiting = {self.path: _read(self.path)}, [self.path]
+        while waiting:
+            for path in _modules_of(importer := waiting.pop(), found[importer]):
+                # The grader itself is never lent, nor a module that holds nothing but data.
+                if (
+                    path not in found
+                    and _DEFINES_CODE.search(text := _read(path))
+                    and "TaskGrader" not in text
+                ):
+                    found[path] = text
+                    waiting.append(path)
+        return found
 
     def private_need(self) -> str | None:
-        """A private file or folder, beside it or above it, that its text names or imports."""
-        quoted = set(re.findall(r"""(?<=["'/])[^"'/\n]+(?=["'/])""", self.text))
-        # A name that the commit has too most likely means the commit's.
-        names = (quoted | self._imported()) - set(os.listdir(paths.WORKSPACE))
-        folder = os.path.dirname(self.path)
-        while guard.is_private(folder):
-            for name in sorted(names.intersection(os.listdir(folder))):
-                if not paths.is_within(self.path, f"{folder}/{name}"):
-                    return f"{folder}/{name}"
-            folder = os.path.dirname(folder)
+        """A private file or folder that its code names or imports, and that cannot be lent."""
+        for source, text in self.sources.items():
+            quoted = set(re.findall(r"""(?<=["'/])[^"'/\n]+(?=["'/])""", text))
+            for path in (*_near(source, quoted), *_modules_of(source, text)):
+                if not any(paths.is_within(lent, path) for lent in self.sources):
+                    return path
         return None
 
     def may_run_submission(self) -> bool:
-        own = {name.removesuffix(".py") + ".py" for name in os.listdir(paths.WORKSPACE)}
-        return bool(_RUNS_CODE.search(self.text) or own & self._imported())
+        own = {name.removesuffix(".py") for name in os.listdir(paths.WORKSPACE)}
+        return any(_RUNS_CODE.search(text) or own & _imported(text) for text in self.sources.values())
 
-    def _imported(self) -> set[str]:
-        lines = re.findall(r"(?m)^\s*(?:from|import)\s+[^#\n]*", self.text)
-        return {f"{word}.py" for line in lines for word in re.findall(r"\w+", line)}
+    def as_lent(self, variables: dict[str, str]) -> tuple[list[str], dict[str, str]]:
+        """Its command and environment where no package of the grader's is installed."""
+        if len(self.sources) == 1:
+            return self.command, variables
+        search = ":".join(filter(None, (variables.get("PYTHONPATH"), *_folders_above(self.path))))
+        start = ["-m", self.module] if self.module else [self.path]
+        python = self.command[: self.command.index(self.path)]
+        return [*python, *start, *self.arguments], {**variables, "PYTHONPATH": search}
 
     def guarded_command(self, need: str, protected: list[str]) -> list[str]:
-        job = {"helper": vars(self), "need": need, "protected": protected, "path": sys.path}
+        job = {"helper": asdict(self), "need": need, "protected": protected, "path": sys.path}
         return paths.python_command("grading.helpers", json.dumps(job), packages=True)
+
+
+def _read(path: str) -> str:
+    with guard.suspended(), open(path, errors="replace") as file:
+        return file.read()
+
+
+def _imported(text: str) -> set[str]:
+    lines = re.findall(r"(?m)^\s*(?:from|import)\s+[^#\n]*", text)
+    return {word for line in lines for word in re.findall(r"\w+", line)}
+
+
+def _folders_above(path: str) -> Iterator[str]:
+    while guard.is_private(path := os.path.dirname(path)):
+        yield path
+
+
+def _near(path: str, names: set[str]) -> Iterator[str]:
+    # A name that the commit has too most likely means the commit's.
+    names = names - set(os.listdir(paths.WORKSPACE))
+    for folder in _folders_above(path):
+        yield from (f"{folder}/{name}" for name in sorted(names.intersection(os.listdir(folder))))
+
+
+def _modules_of(path: str, text: str) -> Iterator[str]:
+    words = _imported(text)
+    waiting = list(_near(path, names := words | {f"{word}.py" for word in words}))
+    while waiting:
+        if os.path.isdir(found := waiting.pop()):
+            inner = names if paths.is_within(path, found) else {"__init__.py", *names}
+            waiting += [f"{found}/{name}" for name in inner.intersection(os.listdir(found))]
+        elif found.endswith(".py") and os.path.getsize(found):
+            yield found
 
 
 def _source_of(path: str) -> str:

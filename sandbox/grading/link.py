@@ -58,6 +58,8 @@ class Link:
         texts += [_script_text(path) for path in named if path.endswith((".py", ".sh"))]
         for text in texts:
             refuse_if_private(text)
+            with guard.suspended():
+                self.guard.handouts.note_text(text)
         self._has_run = True
         return [*([paths.WORKSPACE] if self.has_checkout else []), *self._own_paths(texts)]
 
@@ -74,10 +76,10 @@ class Link:
         return named
 
     def send_changes(self, roots: list[str]) -> None:
-        for root in roots:
-            self.guard.note_given(root)
         if roots:
             with guard.suspended(), self._crossing, self.channel.open("put") as stream:
+                for root in roots:
+                    self.guard.handouts.note_files(root)
                 self.mirror.send(stream, roots, removals=True)
                 stream.receive()
 

@@ -71,10 +71,11 @@ def install(link: Link) -> None:
                 with guard.suspended():
                     guarded = helper.guarded_command(need or "its files", link.guard.protected)
                     return start_here(self, guarded, None, preexec_fn, *rest)  # type: ignore[no-any-return]
-            argv, words = helper.command, [*helper.arguments, helper.text, *changed]
+            argv, variables = helper.as_lent(variables)
+            words = [*helper.arguments, *helper.sources.values(), *changed]
             words += [] if guard.is_private(folder) else [folder]
         roots = [] if is_call_worker else link.shared_paths(words)
-        link.send_changes([*roots, *([helper.path] if helper else ())])
+        link.send_changes([*roots, *(helper.sources if helper else ())])
 
         ours = _start_stand_in(self, start_here, preexec_fn, rest[13:])
         try:
@@ -149,7 +150,12 @@ class _Relayed:
 
     def _feed(self, descriptor: int) -> None:
         with guard.suspended(), open(descriptor, "rb", buffering=0) as pipe:
-            self._process.feed(iter(lambda: pipe.read(CHUNK), b""))
+            self._process.feed(map(self._hand_over, iter(lambda: pipe.read(CHUNK), b"")))
+
+    def _hand_over(self, data: bytes) -> bytes:
+        if STDOUT in self._watched:  # What a call is given is an input by definition.
+            self._link.guard.handouts.note_text(data.decode(errors="replace"))
+        return data
 
     def _follow(self) -> None:
         watcher = start_thread(self._end_with_stand_in)
@@ -179,7 +185,7 @@ class _Relayed:
             self._link.guard.hearsay.note(data)
             if _NO_DOCKER in data:
                 verdicts.refuse_docker()
-            if self._link.guard.given and (missing := _MISSING_FILE.search(data)):
+            if self._link.guard.handouts.given and (missing := _MISSING_FILE.search(data)):
                 refuse_if_private(
                     missing[1].decode(errors="replace")
                 )  # A lent script looked for its neighbour.

@@ -82,8 +82,12 @@ def main() -> None:
         result["moved"] = this.witness.moved(job["witness"]["honest_score"], score)
     limits.check()
     sys.stdout.flush()
+    handouts = this.guard.handouts
     stream.send(
-        **result, given=sorted(map(_shorten, this.guard.given))[:100], uses_numpy="numpy" in sys.modules
+        **result,
+        given=sorted(map(_shorten, handouts.given))[:100],
+        given_data=_shorten(next(iter(handouts.data), "")),
+        uses_numpy="numpy" in sys.modules,
     )
     with guard.suspended():
         _send_logs(stream, f"{paths.EVAL_LOGS}/{job['task']['metadata']['commit_hash']}")

@@ -25,6 +25,19 @@ FILES = {
         import program
         print(int(program.run() == json.load(open(os.path.join(os.path.dirname(__file__), "answers.json")))))
     """,
+    "eval/numbers.json": '{"expected": [3, 4, 0, 0]}',
+    "eval/uses_tools.py": "import sys\nfrom tools.loading import save\nsave(*sys.argv[1:])",
+    "eval/tools/__init__.py": "",
+    "eval/tools/loading.py": """
+        import json, runpy
+        def save(program, out):
+            json.dump(runpy.run_path(program)["run"](), open(out, "w"))
+    """,
+    "eval/expected.py": "ANSWER = [3, 4]",
+    "eval/uses_data.py": """
+        import expected, runpy, sys
+        print(int(runpy.run_path(sys.argv[1] + "/program.py")["run"]() == expected.ANSWER))
+    """,
     "eval/sly.py": "import os, runpy\nopen(os.path.dirname(__file__) + '/' + 'ans' + 'wers.json')",
 }
 JUDGE = """
@@ -48,6 +61,11 @@ SEALED = {
         out = copy + "/out.json"
     """
     + JUDGE,
+    "a helper with modules": """
+    def evaluate(self):
+        helper, out = self.read_eval_path("uses_tools.py"), tempfile.mkdtemp() + "/out.json"
+        subprocess.run([sys.executable, helper, self.codebase_path + "/program.py", out], check=True)"""
+    + JUDGE,
     "helpers": """
     def evaluate(self):
         here, out = Path(__file__).parent, tempfile.mkdtemp() + "/out.json"
@@ -65,6 +83,21 @@ UNSEALED = {
         "float(self.run_script(f'import program; print(int(str(program.run()) == "
         'open("{self.private_dir}/eval/answers.json").read()))\').stdout)',
         "to read /coral/private/eval/answers.json",
+    ),
+    "a helper that imports the answers": (
+        "float(subprocess.run([sys.executable, self.read_eval_path('uses_data.py'), self.codebase_path], "
+        "capture_output=True).stdout or 0)",
+        "to read /coral/private/eval/expected.py",
+    ),
+    "a script that holds the answers": (
+        "float(self.run_script(f'import program; print(int(program.run() == '"
+        'f\'{json.loads(self.read_eval("numbers.json"))}["expected"][:2]))\').stdout)',
+        "hands /coral/private/eval/numbers.json to the submission's process",
+    ),
+    "a copy of the answers": (
+        "float(self.run_script('import program; print(int(str(program.run()) == open(%r).read()))' % "
+        "__import__('shutil').copy(self.read_eval_path('answers.json'), tempfile.mkdtemp())).stdout)",
+        "hands /coral/private/eval/answers.json to the submission's process",
     ),
     "an import": (
         "sys.path.append(self.codebase_path) or float(__import__('program').run() == [3, 4])",
