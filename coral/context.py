@@ -7,12 +7,13 @@ import functools
 import sqlite3
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic import ValidationError
 
 from coral.blueprint.definition import Definition
+from coral.blueprint.swarm import Swarm
 from coral.engine.client import Engine, EngineError
 from coral.engine.spec import Limits
 from coral.errors import CoralError, Refused
@@ -74,6 +75,15 @@ class RunContext:
     @property
     def state(self) -> State:
         return self.ledger.state
+
+    def within(self, scope: str, swarm: Swarm) -> RunContext:
+        """For Main or a Fork, with that definition."""
+        return replace(
+            self,
+            folder=RunFolder(self.folder.path, scope),
+            ledger=self.ledger.within(scope),
+            definition=self.definition.with_swarm(swarm),
+        )
 
     @property
     def limits(self) -> Limits:

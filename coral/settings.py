@@ -40,6 +40,11 @@ class Settings(BaseSettings):
     max_tokens: PositiveInt = 20_000_000
     """A run's caps, unless it sets its own; more takes a grant. This token cap is on models with no price."""
 
+    max_deliveries: PositiveInt = 50
+    """How many turns' worth of messages one message from outside may set off in a swarm."""
+    drain_seconds: Annotated[FiniteFloat, Field(ge=0)] = 60
+    """How long a swarm that is stopping may go on with its queued messages."""
+
     max_commit_size: Size = 256 * MIB
     """The most that one submission may bring in, and may differ from the seed, uncompressed."""
     min_free_disk: Size = 256 * MIB

@@ -12,13 +12,12 @@ import stat
 import struct
 
 from coral.errors import Refused
-from coral.sandbox.wire import CHUNK, Malformed
+from coral.sandbox.wire import CHUNK, Malformed, Wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
-
-    from coral.sandbox.wire import Wire
+    from typing import IO
 
 FILE, EXECUTABLE, LINK, FOLDER, REMOVE, END = range(6)
 MAX_DEPTH = 100
@@ -147,6 +146,12 @@ def receive_files(
                         written(path, os.fstat(file.fileno()))
     finally:
         folders.close()
+
+
+def unspool(spool: IO[bytes], root: str, keep_link: Callable[[str, str], bool] = no_link) -> None:
+    """Writes out the entries that a sender put in a file."""
+    spool.seek(0)
+    receive_files(Wire(spool.read, spool.write), root, keep_link=keep_link)
 
 
 def _copy(wire: Wire, size: int, write: Callable[[bytes], object]) -> None:

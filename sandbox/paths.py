@@ -19,6 +19,7 @@ ENVIRONMENT_PYTHON = ENVIRONMENT + "/bin/python"
 SETUP_OUTPUT = "/opt/setup/files"
 ADDED_PACKAGES = "/dev/shm/coral-packages"
 """A link into PACKAGES, which the environment's Python looks behind."""
+NODE = "/opt/tools/node"
 HARNESS = "/opt/harness"
 GRADER_SOURCE = "/opt/task"
 
@@ -39,3 +40,8 @@ def python_command(module: str, *arguments: str, packages: bool = False) -> list
 
 
 CALL_WORKER = python_command("grading.call_worker", packages=True)
+COMPOSERS = {
+    "context.py": python_command("agent.composer", packages=True),
+    "context.ts": [f"{NODE}/bin/node", "--no-warnings", f"{LIBRARY}/coral/sandbox/agent/composer.mjs"],
+}
+"""What runs each kind of a swarm agent's composer. The first that its workspace has is used."""

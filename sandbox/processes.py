@@ -84,6 +84,8 @@ class Process:
 class Processes:
     def __init__(self, check_limits: Callable[[], None]) -> None:
         self.any_running = threading.Event()
+        self.any_working = threading.Event()
+        """Not set by a process that is only standing by."""
         self._check_limits = check_limits
         self._children: dict[int, Process] = {}
         self._standing_by: dict[tuple[str, ...], Process] = {}
@@ -94,6 +96,7 @@ class Processes:
             process = Process(argv, cwd, env, merge_output)
             self._children[process.popen.pid] = process
             self.any_running.set()
+            self.any_working.set()
         return process
 
     def reap_forever(self) -> None:
@@ -108,6 +111,7 @@ class Processes:
                     pid, status = os.waitpid(-1, os.WNOHANG)
                 except ChildProcessError:
                     self.any_running.clear()
+                    self.any_working.clear()
                     continue
                 if process := self._children.pop(pid, None):
                     process.record_exit(status)
@@ -115,18 +119,34 @@ class Processes:
     def handle_standby(self, stream: Stream, request: Message) -> None:
         """Starts a process early. The first `spawn` with the same command and environment gets it."""
         argv = request["argv"]
+        self.dismiss_standby()
         self._standing_by[tuple(argv)] = self.start(argv, request["cwd"], {**os.environ, **request["env"]})
         stream.send()
 
+    def end_all(self) -> None:
+        """Kills whatever a turn left running, so that nothing changes the worktree between turns."""
+        seen = {1, *(process.popen.pid for process in self._standing_by.values())}
+        while new := {int(name) for name in os.listdir("/proc") if name.isdigit()} - seen:
+            seen |= new
+            for pid in new:
+                try:
+                    os.kill(pid, signal.SIGKILL)
+                except (ProcessLookupError, PermissionError):
+                    pass
+
     def dismiss_standby(self) -> None:
         while self._standing_by:
-            self._standing_by.popitem()[1].signal(signal.SIGKILL)
+            process = self._standing_by.popitem()[1]
+            process.signal(signal.SIGKILL)
+            start_thread(list, process.output())  # Which closes its pipes.
 
     def handle_spawn(self, stream: Stream, request: Message) -> None:
         """Replies `{pid}` or `{errno}`, takes BYTES for input, sends output and finally `{exit}`."""
         env = {**(os.environ if request.get("inherit_env", True) else {}), **request.get("env", {})}
-        if tuple(request["argv"]) in self._standing_by and env != dict(os.environ):
+        waiting = self._standing_by.get(tuple(request["argv"]))
+        if waiting and (waiting.popen.returncode is not None or env != dict(os.environ)):
             self.dismiss_standby()
+        self.any_working.set()
         try:
             process = self._standing_by.pop(tuple(request["argv"]), None) or self.start(
                 request["argv"], request["cwd"], env, request.get("merge_output", False)

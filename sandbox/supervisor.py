@@ -54,5 +54,5 @@ def main() -> None:
         **handlers,
     }
     start_thread(processes.reap_forever)
-    start_thread(limits.watch, processes.any_running)
+    start_thread(limits.watch, processes.any_working)
     pump_then_exit(channel)

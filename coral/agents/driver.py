@@ -8,11 +8,12 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from coral.agents.requests import AgentRequests
+from coral.agents.duty import Duty
 from coral.agents.turn import Turn, TurnEnd
 from coral.context import RunContext
 from coral.engine.sandbox import Sandbox, Stop
 from coral.gateway.caller import Caller
+from coral.harnesses import canonical_name
 from coral.harnesses.base import Harness, Launch, Session, Step
 from coral.ledger import events
 from coral.ledger.chain import Envelope
@@ -21,7 +22,6 @@ from coral.sandbox import paths
 from coral.sandbox.wire import shorten
 
 ACTOR = "agent/runtime"
-_GO_ON = "You were interrupted. Go on with what you were last told."
 _TRIAL_PROMPT = 4000
 
 
@@ -32,17 +32,17 @@ class Driver:
         agent_id: str,
         harness: Harness,
         caller: Caller,
-        requests: AgentRequests,
-        brief: str,
+        duty: Duty,
     ) -> None:
         self.turn: Turn | None = None
         """The latest, which may be over."""
+        self.session_id: str | None = None
+        """The session in which the model answered the latest turn."""
         self._context = context
         self._agent_id = agent_id
         self._harness = harness
         self._caller = caller
-        self._requests = requests
-        self._brief = brief
+        self._duty = duty
         self._trajectory = TrajectoryWriter(context.folder.trajectory(agent_id))
         self._turn_id = ""
         self._session = Session()
@@ -50,10 +50,13 @@ class Driver:
         self._last_input = 0
         self._on_trial = self._noted = False
 
+    def open_turn(self, turn_id: str) -> None:
+        self._turn_id = self._caller.turn_id = turn_id
+        self.turn = self.session_id = None
+
     def run(
         self,
         sandbox: Sandbox,
-        turn_id: str,
         inputs: list[Envelope],
         has_mail: Callable[[], bool],
         is_called_off: Callable[[], bool],
@@ -61,7 +64,6 @@ class Driver:
     ) -> TurnEnd:
         """`on_trial` tries a new session with a short prompt. The old one stays unless the model answers."""
         agents = self._context.definition.agents
-        self._turn_id = self._caller.turn_id = turn_id
         self._last_input, self._on_trial = inputs[-1]["seq"], on_trial
 
         def attempt(session: Session) -> tuple[Turn, TurnEnd]:
@@ -102,17 +104,19 @@ class Driver:
 
     def _stored_session(self) -> Session:
         row = self._context.state.agent(self._agent_id)
-        if row.next_session == "new" or row.session_harness != self._harness.name:
+        if row.next_session == "new" or canonical_name(row.session_harness or "") != self._harness.name:
             return Session()
-        return Session(row.session, fork=row.next_session == "fork")
+        if not self._harness.can_fork:  # Then a session cannot leave the scope that it began in.
+            return Session(row.session if row.session_scope == self._context.state.scope else None)
+        return Session(row.session, fork=bool(row.session) and row.next_session == "fork")
 
     def _launch(self, inputs: list[Envelope], session: Session) -> Launch:
         harness, told = self._harness, self._context.state.agent(self._agent_id).told if session.id else 0
-        prompt = "\n\n".join(_text_of(message) for message in inputs if message["seq"] > told) or _GO_ON
+        prompt, brief = self._duty.prompt(inputs, told), self._duty.brief
         self.log(Step("prompt", prompt))
-        files = {harness.brief_file: self._brief} if harness.brief_file else {}
-        if harness.has_sessions and not harness.brief_file and not session.id:
-            prompt = f"{self._brief}\n{prompt}"
+        files = {harness.brief_file: brief} if brief and harness.brief_file else {}
+        if brief and harness.has_sessions and not harness.brief_file and not session.id:
+            prompt = f"{brief}\n{prompt}"
         if len(prompt) > (limit := _TRIAL_PROMPT if self._on_trial else harness.max_prompt):
             files[name := f"messages/{self._turn_id}.md"] = prompt
             prompt = f"{shorten(prompt, limit)}\n\nRead the whole of this message in {paths.HOME}/{name}."
@@ -120,11 +124,13 @@ class Driver:
         return replace(launch, files={**launch.files, **files})
 
     def _on_step(self, step: Step) -> None:
-        """A session is recorded at once, so that it outlives a kill during this turn."""
+        """A continuous session is recorded at once, so that it outlives a kill during this turn."""
         heard = self.turn and self.turn.heard and self.turn.has_session
         if step.kind == "session" and step.text != self._session.id:
             self._announced = step.text
-        if self._announced and (heard or not self._on_trial):
+        if heard:
+            self.session_id = self._announced or self._session.id
+        if self._announced and self._duty.is_continuous and (heard or not self._on_trial):
             started = events.SessionStarted(
                 agent_id=self._agent_id,
                 harness=self._harness.name,
@@ -138,7 +144,7 @@ class Driver:
         self.log(step)
 
     def _note_told(self) -> None:
-        if not self._noted:
+        if not self._noted and self._duty.is_continuous:
             self._noted = True
             self._context.ledger.append(
                 events.SessionTold(agent_id=self._agent_id, seq=self._last_input), ACTOR
@@ -151,9 +157,9 @@ class Driver:
         def watch() -> None:
             left: float = timeout
             while not over.wait(left):
-                if self._caller.waiting or self._requests.is_awaiting_grade():
+                if self._duty.is_excused() or self._caller.waiting:
                     turn.last_active = time.monotonic()
-                active = max(turn.last_active, self._caller.last_active, self._requests.last_active)
+                active = max(turn.last_active, self._caller.last_active, self._duty.last_active)
                 if (left := active + timeout - time.monotonic()) <= 0:
                     return sandbox.stop(Stop("stalled", f"it was silent for {timeout} s (agents.timeout)"))
             return None
@@ -164,8 +170,3 @@ class Driver:
             yield
         finally:
             over.set()
-
-
-def _text_of(message: Envelope) -> str:
-    text = "\n".join(part["text"] for part in message["data"]["content"])
-    return f"A message from the operator:\n{text}" if message["actor"].startswith("human/") else text

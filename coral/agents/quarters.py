@@ -43,7 +43,7 @@ class Quarters:
     def __init__(
         self,
         context: RunContext,
-        image: Image,
+        images: Mapping[str, Image],
         watch: disk.DiskWatch,
         agent_id: str,
         harness: Harness,
@@ -52,7 +52,7 @@ class Quarters:
         self.sandbox: Sandbox | None = None
         self.began_over_disk_limit = False
         self._context = context
-        self._image = image
+        self._images = images
         self._watch = watch
         self._agent_id = agent_id
         self._harness = harness
@@ -116,7 +116,7 @@ class Quarters:
         command = paths.python_command("supervisor", "agent")
         spec = Spec(
             "agent",
-            self._image,
+            self._images[self._harness.name],
             command,
             context.limits,
             run_id=context.run_id,
@@ -155,15 +155,17 @@ class Quarters:
         }
         mounts: dict[str, str] = harness.setup.options.get("mounts", {})
         # A task written for CORAL may tell agents to look for these in their CLI's folder.
-        links = {f"{harness.folder}/{name}": f"{paths.PUBLIC}/{name}" for name in _LINKED if harness.folder}
+        links = {f"{harness.folder}/{name}": f"{paths.PUBLIC}/{name}" for name in _LINKED}
+        swarm = bool(context.definition.swarm)
         stream = sandbox.channel.open(
             "prepare",
             head=agent.head,
-            branch=f"coral/{self._agent_id}",
+            branch="main" if swarm else f"coral/{self._agent_id}",
+            swarm=swarm,
             restored_by=agent.restored_by,
             packages=agent.packages,
             skills_folder=harness.skills_folder,
-            links=links,
+            links=links if harness.folder and not swarm else {},
             mounted=list(mounts.values()),
             # Sent over the channel, so that they are in no container's recorded configuration.
             env={**(variables if gateway else {}), **granted_secrets(context.definition, harness)},

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -10,6 +9,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from coral.agents.commits import receive_commit
 from coral.agents.inquiries import Inquiries, Lookup, Request, reply
 from coral.agents.packages import MAX_REQUIREMENTS, Packages
 from coral.context import Handler, RunContext
@@ -18,9 +18,7 @@ from coral.grading.queue import GradingQueue
 from coral.ledger import events
 from coral.research import heartbeats
 from coral.sandbox.channel import Stream
-from coral.sandbox.wire import BYTES, Malformed
 from coral.sharing.history import History
-from coral.store import packs
 
 MAX_TITLE = 4000
 
@@ -89,7 +87,7 @@ class AgentRequests(Inquiries):
                 commit = _Commit.model_validate(stream.receive()).commit
             self._require_new(commit)
             stream.send(again=False)
-            ancestors = self._receive_commit(stream, commit)
+            ancestors = receive_commit(context, self._agent_id, stream, commit, context.seed)
             parent = next(filter(None, map(context.state.attempt, ancestors)), None)
             history = self._histories[agent.island]
             event = events.AttemptSubmitted(
@@ -115,28 +113,6 @@ class AgentRequests(Inquiries):
             raise Refused(
                 f"There are no changes to submit. See this commit's result with: coral wait {commit[:12]}"
             )
-
-    def _receive_commit(self, stream: Stream, commit: str) -> list[str]:
-        """It is checked against its scope's store alone, so it cannot name another scope's objects."""
-        context, scope = self._context, self._context.scopes.name(self._agent_id)
-        limit, scratch = context.settings.max_commit_size, context.folder.scratch
-        with tempfile.TemporaryFile(dir=scratch) as pack:
-            while True:
-                tag, data = stream.receive_packet()
-                if tag != BYTES:
-                    raise Malformed("a pack was expected")
-                if not data:
-                    return context.scopes.store(scope).admit(
-                        pack,
-                        commit,
-                        base=context.seed,
-                        limit=limit,
-                        quarantine=scratch,
-                        also=context.store if scope else None,
-                    )
-                if pack.tell() + len(data) > limit:
-                    raise packs.too_large(limit)
-                pack.write(data)
 
     def _resolve(self, stream: Stream, request: dict[str, Any]) -> None:
         attempt = self.find(Lookup.model_validate(request).hash)

@@ -1,15 +1,14 @@
-"""All the agents of a run: enrolling them, waking them for their mail, and stopping them."""
+"""The agents of a run or a Fork: starting them, waking them for their mail, and stopping them."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from coral.agents.agent import Agent
-from coral.agents.packages import Packages
+from coral.agents.duty import Duty
 from coral.agents.quarters import Quarters, make_writable_folder
 from coral.agents.refusals import Refusals
-from coral.agents.requests import AgentRequests
 from coral.blueprint.team import harnesses_of, hosts_of
 from coral.context import RunContext
 from coral.engine import disk
@@ -17,12 +16,10 @@ from coral.engine.spec import Image
 from coral.errors import CoralError, Refused
 from coral.gateway.caller import Caller
 from coral.gateway.server import Gateway
-from coral.grading.queue import GradingQueue
 from coral.ledger import events
 from coral.ledger.chain import Envelope
 from coral.network.policy import Policy, granted_routes
-from coral.research.agenda import SENDER, Agenda
-from coral.sharing.history import History
+from coral.research.agenda import SENDER
 from coral.text import one_line
 
 
@@ -31,27 +28,24 @@ class Team:
         self,
         context: RunContext,
         images: Mapping[str, Image],
-        queue: GradingQueue,
         gateway: Gateway,
         watch: disk.DiskWatch,
-        agenda: Agenda,
-        packages: Packages,
+        duty_of: Callable[[str], Duty],
     ) -> None:
         """`images` are by runtime."""
         self._context = context
         self._may_begin = threading.Event()
         self._threads: list[threading.Thread] = []
         self.agents: dict[str, Agent] = {}
-        publics = {name: context.folder.scope(name) for name in context.definition.islands.names}
-        self._shared = [folder for public in publics.values() for folder in (public.notes, public.skills)]
-        histories = {name: History(context.folder.history(name), publics[name].path) for name in publics}
+        publics = map(context.folder.scope, context.definition.islands.names)
+        self._shared = [folder for public in publics for folder in (public.notes, public.skills)]
         for folder in self._shared:
             make_writable_folder(folder)
         for agent_id, harness in harnesses_of(context.definition).items():
-            requests = AgentRequests(context, queue, agent_id, packages, histories)
-            refusals = Refusals(context, agent_id)
-            caller = Caller(f"agent/{agent_id}", harness.models, harness.setup.research, refusals.record)
-            handlers = requests.handlers()
+            duty, refusals = duty_of(agent_id), Refusals(context, agent_id)
+            name = f"{context.state.scope}/agent/{agent_id}".lstrip("/")
+            caller = Caller(name, harness.models, harness.setup.research, refusals.record)
+            handlers = duty.handlers()
             if not harness.setup.own_login:
                 handlers["gateway"] = gateway.handler(caller)
             if hosts := hosts_of(context.definition, harness):
@@ -59,9 +53,9 @@ class Team:
 
                 policy = Policy(granted_routes(hosts, context.state.grants()))
                 handlers["proxy"] = context.guarded(Proxy(policy, refusals.record))
-            quarters = Quarters(context, images[harness.name], watch, agent_id, harness, handlers)
-            self.agents[agent_id] = Agent(context, agent_id, harness, quarters, requests, caller, agenda)
-        context.ledger.listen(self._on_event)
+            quarters = Quarters(context, images, watch, agent_id, harness, handlers)
+            self.agents[agent_id] = Agent(context, agent_id, harness, quarters, caller, duty)
+        self._stop_listening = context.ledger.listen(self._on_event)
 
     def prepare(self) -> None:
         """Starts every sandbox, in the background. No turn runs before `begin`."""
@@ -104,17 +98,18 @@ class Team:
                 agent.kill()
             self._may_begin.set()
             next((thread for thread in self._threads if thread.is_alive()), self._threads[0]).join(0.1)
+        self._stop_listening()
         disk.make_removable([self._context.folder.agents, *self._shared])
 
     def _on_halt(self, agent: Agent) -> None:
         if all(each.halted for each in self.agents.values()):
             raise CoralError(f"No agent can go on. {agent.id}: {str(agent.halted).removesuffix('.')}.")
 
-    def _on_event(self, event: events.Event, _envelope: Envelope) -> None:
+    def _on_event(self, event: events.Event, envelope: Envelope) -> None:
         # What coral tells an agent after its turn is read by that agent's own loop, at its own pace.
-        if isinstance(event, events.MessageSent) and event.sender != SENDER:
-            for recipient in event.to:
-                if agent := self.agents.get(recipient.removeprefix("agent/")):
+        if isinstance(event, events.MessageSent) and envelope["actor"] != SENDER:
+            for recipient in event.recipients:
+                if agent := self.agents.get(recipient):
                     agent.wake()
         elif isinstance(event, events.MigrationPlanned):
             self.agents[event.agent_id].wake()

@@ -134,7 +134,7 @@ class Turn:
         self._process, self.heard = process, plain
         if self.interrupted:
             self._signal()
-        start_thread(process.feed, [launch.input.encode()])
+        start_thread(process.feed, [launch.input.encode(errors="replace")])
         code = process.wait(self._read_output)
         self._read_line(bytes(self._line))
         return code

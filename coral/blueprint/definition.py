@@ -14,9 +14,9 @@ from pydantic import (
 )
 
 from coral.blueprint.agents import AgentsSection, Model
+from coral.blueprint.sandbox import Image, Packages, SandboxSection
 from coral.blueprint.section import (
     Count,
-    Host,
     Number,
     Seconds,
     Section,
@@ -26,7 +26,7 @@ from coral.blueprint.section import (
     lower,
     matching,
 )
-from coral.fields import Size
+from coral.blueprint.swarm import Swarm
 from coral.harnesses import canonical_name
 
 
@@ -36,17 +36,11 @@ class TaskSection(Section):
     tips: str = ""
 
 
-Image = Annotated[str, matching(r"([a-z0-9][\w.:/@-]*)?", "an image's name, such as debian:13")]
 _ISLANDS = ("atlantis", "avalon", "lemuria", "thule", "hy-brasil", "ogygia", "laputa", "utopia")
 _JUDGES = {
     "race_japan_grader.grader:Grader": "coral.graders.rubric:FixedRubric",
     "apex_judge.grader:Grader": "coral.graders.rubric:EvolvingRubric",
 }
-
-
-class Packages(Section):
-    apt: list[Annotated[str, matching(r"[a-z0-9][a-z0-9+.-]+(=[\w.+:~-]+)?", "a Debian package's name")]] = []
-    pip: list[Annotated[str, matching(r"[A-Za-z0-9][^\n]*", "a requirement such as numpy>=2")]] = []
 
 
 class ExtraSandbox(Section):
@@ -107,24 +101,6 @@ class WorkspaceSection(Section):
     results_dir: Text = "./results"
     run_dir: str = ""
     base_dir: str = ""
-
-
-class SandboxSection(Section):
-    """A limit that is not given is the operator's."""
-
-    image: Image = ""
-    python: Annotated[str, matching(r"(3\.1\d)?", 'a version from "3.10" on, in quotes')] = ""
-    packages: Packages = Field(default_factory=Packages)
-    agents_add_packages: bool = True
-    cpus: Annotated[FiniteFloat, Field(ge=0.01), Number] | None = None
-    memory: Annotated[Size, Field(ge=32 * 1024**2)] | None = None
-    pids: Annotated[Count, Field(ge=32, le=4_000_000)] | None = None
-    disk: Size | None = None
-    gpus: Annotated[
-        int, Field(ge=-1), BeforeValidator(lambda value: -1 if lower(value) == "all" else value)
-    ] = 0
-    allow_hosts: list[Host] = []
-    secrets: list[Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "an environment variable's name")]] = []
 
 
 class StopSection(Section):
@@ -190,6 +166,23 @@ class Definition(Section):
     islands: IslandsSection = Field(default_factory=IslandsSection)
     sharing: SharingSection = Field(default_factory=SharingSection)
     run: RunSection = Field(default_factory=RunSection)
+    swarm: Swarm | None = None
+    """Set if the blueprint is a snapshot."""
+
+    def with_swarm(self, swarm: Swarm) -> Definition:
+        """The run's definition, as it is in a scope that has this one."""
+        return self.model_copy(
+            update={
+                "swarm": swarm,
+                "sandbox": swarm.sandbox,
+                "grader": GraderSection.model_validate(swarm.grader.model_dump() if swarm.grader else {}),
+                "agents": self.agents.model_copy(update={"research": swarm.research}),
+            }
+        )
+
+    @property
+    def size(self) -> int:
+        return len(self.swarm.agents) if self.swarm else self.agents.total
 
     @property
     def agents_add_packages(self) -> bool:
@@ -208,4 +201,4 @@ def all_keys(section: type[Section] = Definition, prefix: str = "") -> list[str]
         inner: Any = field.annotation
         is_section = Section in getattr(inner, "__mro__", ())
         keys += all_keys(inner, f"{prefix}{name}.") if is_section else [prefix + name]
-    return keys
+    return [key for key in keys if key != "swarm"]

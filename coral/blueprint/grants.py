@@ -39,6 +39,11 @@ class Request:
     def needs_naming(self) -> bool:
         return self.kind in ("path", "secret")
 
+    @classmethod
+    def named(cls, name: str, purpose: str) -> Request:
+        kind, _, value = name.partition(":")
+        return cls(kind, value, purpose)
+
     def is_named_by(self, word: str) -> bool:
         if self.kind == "path":
             return os.path.realpath(os.path.expanduser(word.removeprefix("path:"))) == self.value
@@ -131,8 +136,9 @@ NESTED_KEYS = (
 def _of_team(definition: Definition, settings: Settings) -> Iterator[tuple[str, Iterable[Request]]]:
     agents = definition.agents
     size_key = "agents.assignments" if agents.assignments else "agents.count"
-    yield size_key, _above("max_agents", "run {} agents")(agents.total, settings)
-    for index, (group, _) in enumerate(assignments(agents)):
+    yield size_key, _above("max_agents", "run {} agents")(definition.size, settings)
+    members = [agent.assignment for agent in definition.swarm.agents] if definition.swarm else []
+    for index, group in enumerate(members or [group for group, _ in assignments(agents)]):
         if group.runtime in HARNESSES and (login := login_of(harness_for(definition, group))):
             listed = agents.assignments and agents.assignments[index].runtime
             key = (
@@ -214,7 +220,9 @@ class Consent:
     ask: Callable[[str], bool] | None = None
     """Shows a list of requests to the operator. Without it, nobody is there and the answer is no."""
 
-    def decide(self, requests: Iterable[Request], granted: Mapping[str, str]) -> dict[str, How]:
+    def decide(
+        self, requests: Iterable[Request], granted: Mapping[str, str], asker: str = "task"
+    ) -> dict[str, How]:
         """The new grants by name. Raises unless every request is granted."""
         answers: dict[str, How] = {}
         unanswered = []
@@ -231,7 +239,7 @@ class Consent:
                 unanswered.append(request)
         if not unanswered:
             return answers
-        listing = "This task asks to:\n" + "\n".join(
+        listing = f"This {asker} asks to:\n" + "\n".join(
             f"  - {r.purpose} ({repr(r.name)[1:-1]})" for r in unanswered
         )
         if self.ask and self.ask(listing):

@@ -31,7 +31,7 @@ OPERATOR_ONLY = {
     "agents.api_key": "ANTHROPIC_API_KEY or OPENAI_API_KEY",
 }
 
-_REFERENCE = re.compile(rf"\$\{{((?:{'|'.join(Definition.model_fields)})(?:\.[\w-]+)+)\}}")
+_REFERENCE = re.compile(rf"\$\{{((?:{'|'.join(Definition.model_fields.keys() - {'swarm'})})(?:\.[\w-]+)+)\}}")
 _EXPECTED = {
     "model_type": "should hold keys, indented below it",
     "dict_type": "should hold keys, indented below it",
@@ -84,6 +84,8 @@ class Blueprint:
 
 def load_blueprint(path: Path, overrides: Sequence[str] = ()) -> Blueprint:
     file = path / "task.yaml" if path.is_dir() else path
+    if not file.is_file() and (path / "snapshot.json").exists():
+        raise CoralError(f"{path} is a snapshot, which has no seed to grade. Check it with `coral inspect`.")
     if not file.is_file():
         raise CoralError(
             f"There is no task at {file}. Name a task.yaml or its folder, or make one with `coral init`."
@@ -103,6 +105,10 @@ def load_blueprint(path: Path, overrides: Sequence[str] = ()) -> Blueprint:
     if preset := data.get("preset"):
         defaults, origins.preset_lines = presets.load(str(preset), located.parent, origins.place(("preset",)))
         origins.preset, data = str(preset), presets.merge(defaults, data)
+    if "swarm" in data:
+        raise CoralError(
+            f"{origins.place(('swarm',))}: a task has no key swarm. A swarm starts from a snapshot."
+        )
     for key in bindings.apply(data, origins.place):
         origins.overrides.setdefault(key, "from your binding")
     return Blueprint(_validate(_References(data, origins).expand(data, ()), origins), located, origins)
@@ -112,6 +118,8 @@ def override_definition(stored: dict[str, Any], overrides: Sequence[str]) -> tup
     origins = Origins("The run's definition")
     data = json.loads(json.dumps(stored))
     _apply_overrides(data, overrides, origins)
+    if ("swarm",) in (key[:1] for key in origins.overrides):
+        raise CoralError("An override cannot set a swarm's definition. That changes by `coral propose`.")
     return _validate(data, origins), origins
 
 
@@ -197,11 +205,15 @@ def _validate(data: object, origins: Origins) -> Definition:
     except ValidationError as error:
         # A mistyped key also shows up as a missing one; the typo is the cause.
         problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
-        raise CoralError(f"{origins.place(problem['loc'])}: {_explain(problem)}") from error
+        raise CoralError(f"{origins.place(problem['loc'])}: {explain(problem)}") from error
 
 
-def _explain(problem: ErrorDetails) -> str:
-    name = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"])[1:]
+def key_name(key: Key) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key)[1:]
+
+
+def explain(problem: ErrorDetails) -> str:
+    name = key_name(problem["loc"])
     if problem["type"] == "missing":
         return f"{name} is required. Add it."
     if name in legacy.UNSUPPORTED:

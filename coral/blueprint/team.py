@@ -10,7 +10,7 @@ from coral.blueprint.definition import Definition
 from coral.blueprint.heartbeats import problems_of
 from coral.blueprint.legacy import refusals
 from coral.blueprint.loader import Origins
-from coral.errors import CoralError
+from coral.errors import CoralError, Refused
 from coral.harnesses import HARNESSES
 from coral.harnesses.base import Harness, Login, Setup
 from coral.harnesses.claude_code import MODEL_ALIASES
@@ -24,6 +24,8 @@ _LOGIN_SECRETS = {harness.login.secret for harness in HARNESSES.values() if harn
 
 def harnesses_of(definition: Definition) -> dict[str, Harness]:
     """By agent id. Agents whose runtime is refused are left out; `check_team` says why."""
+    if definition.swarm:
+        return {agent.id: harness_for(definition, agent.assignment) for agent in definition.swarm.agents}
     groups = [(group, key) for group, key in assignments(definition.agents) if group.runtime in HARNESSES]
     members = [harness_for(definition, group) for group, _ in groups for _ in range(group.count)]
     return {f"agent-{number}": harness for number, harness in enumerate(members, 1)}
@@ -119,6 +121,16 @@ def check_team(definition: Definition, origins: Origins) -> None:
     for name in sorted(definition.agents.runtime_options.given().keys() - used):
         place = origins.place(("agents", "runtime_options", name))
         raise CoralError(f"{place}: no agent's runtime takes the option {name}. Remove it.")
+
+
+def check_members(definition: Definition, source: str) -> None:
+    assert definition.swarm
+    for agent in definition.swarm.agents:
+        for _, problem in _problems(definition, agent.assignment):
+            problem = problem.replace("runtime_options", "options").replace(
+                "`agents.research: ", '`"research": '
+            )
+            raise Refused(f"{source}: the agent {agent.id}: {problem}")
 
 
 def _problems(definition: Definition, group: Assignment) -> Iterator[tuple[str, str]]:

@@ -11,15 +11,31 @@ import typer
 
 import coral
 from coral import faults
-from coral.cli import bindings, reading, research, running, upkeep
+from coral.cli import bindings, evolving, reading, research, running, upkeep
 from coral.errors import CoralError
 from coral.text import inert
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 _PANELS = {
-    "Make and run": (running.demo, running.init, running.validate, running.start, running.resume),
+    "Make and run": (
+        running.demo,
+        running.init,
+        running.inspect,
+        running.validate,
+        running.start,
+        running.create,
+        running.resume,
+    ),
     "Steer": (running.send, research.heartbeat, running.restart, running.stop),
+    "Evolve a swarm": (
+        evolving.proposals,
+        evolving.propose,
+        evolving.fork,
+        evolving.approve,
+        evolving.deny,
+        evolving.snapshot,
+    ),
     "Read": (
         reading.status,
         reading.log,

@@ -6,9 +6,11 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from coral.api import Run
+from coral.cli import swarm_text
 from coral.cli.options import Follow, Hash, Json, RunOption, TaskOption
 from coral.runs import report
-from coral.runs.run import Run, statuses
+from coral.runs.run import statuses
 from coral.runs.trajectory import render
 from coral.text import count as count_of
 from coral.text import inert
@@ -16,15 +18,18 @@ from coral.text import inert
 
 def status(
     every: Annotated[bool, Option("--all", help="With the latest attempts of every class.")] = False,
+    at: Annotated[
+        int | None, Option(metavar="SEQ", min=1, max=2**61, help="As it was just after this event.")
+    ] = None,
     run: RunOption = None,
     task: TaskOption = None,
     json: Json = False,
 ) -> None:
     """Show a run's state, best score and agents."""
     with Run.find(run, task) as found:
-        current = found.status()
+        current = found.status(at)
         latest = found.state.attempts(recent=True, budget_class=None) if every else []
-    text = report.status_report(current) + f"\n\n{report.attempt_table(latest)}" * every
+    text = swarm_text.status_text(current) + f"\n\n{report.attempt_table(latest)}" * every
     print(report.as_json(current | ({"latest": latest} if every else {})) if json else text)
 
 
@@ -66,8 +71,12 @@ def show(
     task: TaskOption = None,
     json: Json = False,
 ) -> None:
-    """Show one attempt, with the grader's tracebacks and output."""
+    """Show one attempt, with the grader's tracebacks and output. In a swarm, show one commit."""
     with Run.find(run, task) as found:
+        if found.is_swarm:
+            commit = found.commit(hash, diff=diff)
+            print(report.as_json(commit) if json else swarm_text.commit_text(commit))
+            return
         attempt = found.state.find_attempt(hash)
         details = found.details(attempt, diff=diff)
     print(report.as_json({**vars(attempt), **details}) if json else report.attempt_text(attempt, details))
@@ -77,6 +86,9 @@ def logs(
     agent: Annotated[str, Argument(help="An agent's id, such as agent-1.")],
     follow: Follow = False,
     turn: Annotated[str, Option(help="Only the turn whose id starts with this.")] = "",
+    fork: Annotated[
+        str | None, Option("--fork", metavar="FORK", help="In this Fork, and not in Main.")
+    ] = None,
     full: Annotated[bool, Option("--full", help="Leave nothing out of long prompts and results.")] = False,
     run: RunOption = None,
     task: TaskOption = None,
@@ -84,7 +96,9 @@ def logs(
 ) -> None:
     """Show what an agent was told, said and ran."""
     with Run.find(run, task) as found:
-        entries = found.trajectory(agent, turn, follow=follow)
+        entries = found.trajectory(
+            agent, turn, follow=follow, fork=found.lineage().find(fork, "fork") if fork else ""
+        )
         for text in (dumps(entry) + "\n" for entry in entries) if json else render(entries, full=full):
             print(text, end="", flush=follow)
 

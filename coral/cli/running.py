@@ -8,12 +8,14 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from coral.api import Run
+from coral.bundled import GRADERS, find_blueprint
+from coral.cli import swarm_text
 from coral.cli.options import Detach, Grant, Json, Model, Overrides, RunOption, Runtime, TaskOption, Yes
 from coral.errors import CoralError
 from coral.runs import report
 from coral.runs.finding import all_runs, find_run
-from coral.runs.folder import RunFolder
-from coral.runs.run import Run
+from coral.runs.folder import LEDGER, RunFolder
 from coral.types import Attempt
 
 NewRun = Annotated[
@@ -25,7 +27,6 @@ def demo(
     overrides: Overrides = None, run: NewRun = None, yes: Yes = False, grant: Grant = None, json: Json = False
 ) -> None:
     """Pack 26 circles into a square, with agents that are numerical search and need no model."""
-    from coral.bundled import GRADERS
     from coral.cli import terminal
     from coral.host import opening
 
@@ -90,9 +91,9 @@ def validate(
 def start(
     words: Annotated[
         list[str] | None,
-        Argument(metavar="[TASK] [KEY=VALUE]...", help="A task's folder or file, and overrides."),
+        Argument(metavar="[PATH] [KEY=VALUE]...", help="A task, a snapshot or a stopped run, and overrides."),
     ] = None,
-    config: Annotated[Path | None, Option("--config", "-c", help="The task, instead of TASK.")] = None,
+    config: Annotated[Path | None, Option("--config", "-c", help="The task, instead of PATH.")] = None,
     runtime: Runtime = None,
     model: Model = None,
     run: NewRun = None,
@@ -101,7 +102,7 @@ def start(
     grant: Grant = None,
     json: Json = False,
 ) -> None:
-    """Start a run of a task. Ctrl-C stops it, and `coral resume` carries on."""
+    """Start a run of a task or a snapshot, or carry on with a stopped run. Ctrl-C stops it."""
     from coral.cli import terminal
     from coral.host import opening
 
@@ -110,13 +111,53 @@ def start(
         names_task = overrides and ("=" not in overrides[0] or Path(overrides[0]).exists())
         config = Path(overrides.pop(0) if names_task else ".")
     overrides = [*_of_team(runtime, model), *overrides]
+    # A blueprint cannot pass for a run by holding a ledger, since then its own file would not be read.
+    is_run = (config / LEDGER).is_file() and not any(
+        (config / n).exists() for n in ("task.yaml", "snapshot.json")
+    )
+    if is_run and run:
+        raise CoralError(f"{config} is a run already, so it takes no --run.")
+    opener = opening.resume if is_run else opening.start
     with (
         terminal.session(yes, grant) as (consent, progress),
-        opening.start(config, _with_folder(overrides, run), consent, progress) as host,
+        opener(
+            config.resolve() if is_run else config, _with_folder(overrides, run), consent, progress
+        ) as host,
     ):
         if not detach:
             terminal.follow(host, progress)
     _conclude(host.context.folder.path, detach, json)
+
+
+def create(
+    snapshot: Annotated[
+        Path, Argument(help="A snapshot's folder, or the name of one that comes with coral.")
+    ],
+    folder: Annotated[str, Argument(metavar="RUN", help="The new run's folder.")],
+    overrides: Overrides = None,
+    runtime: Runtime = None,
+    model: Model = None,
+    detach: Detach = False,
+    yes: Yes = False,
+    grant: Grant = None,
+    json: Json = False,
+) -> None:
+    """Deploy a snapshot as a swarm, and run it. After a stop, `coral start RUN` carries on."""
+    if not (found := find_blueprint(snapshot)).exists() or (found / LEDGER).exists():
+        raise CoralError(f"There is no snapshot at {snapshot}. Name a folder with a snapshot.json.")
+    start(overrides, found, runtime, model, folder, detach, yes, grant, json)
+
+
+def inspect(
+    path: Annotated[Path, Argument(help="A task or a snapshot.")],
+    overrides: Overrides = None,
+    json: Json = False,
+) -> None:
+    """Show what a task or a snapshot holds and asks for, running none of it."""
+    from coral.host.inspection import inspect
+
+    found = inspect(find_blueprint(path), overrides or ())
+    print(report.as_json(found) if json else swarm_text.inspection_text(found))
 
 
 def resume(
@@ -160,16 +201,20 @@ def send(
         list[str], Option("--to", metavar="AGENT", help="An agent's id. It may be given more than once.")
     ],
     text: Annotated[str, Option("--text", help="The message.")],
+    fork: Annotated[
+        str | None, Option("--fork", metavar="FORK", help="Send it in this Fork, and wait for it to run.")
+    ] = None,
     run: RunOption = None,
     task: TaskOption = None,
     json: Json = False,
 ) -> None:
     """Send agents a message, which they get at the start of their next turn."""
     with Run.find(run, task) as found:
-        event = found.send(to, text)
-    print(
-        report.as_json({"event": event}) if json else f"Sent. It reaches {', '.join(to)} with the next turn."
+        event = found.send_to_fork(fork, to, text) if fork else found.send(to, text)
+    said = (
+        "Sent, and the Fork has run it." if fork else f"Sent. It reaches {', '.join(to)} with the next turn."
     )
+    print(report.as_json({"event": event}) if json else said)
 
 
 def restart(
@@ -231,7 +276,7 @@ def _conclude(path: Path, detach: bool, json: bool) -> None:
         resume_in_background(path)
     with Run(path) as run:
         status = run.status()
-    print(report.as_json(status) if json else f"{report.status_report(status)}\n\n{_next_step(status)}")
+    print(report.as_json(status) if json else f"{swarm_text.status_text(status)}\n\n{_next_step(status)}")
 
 
 def _next_step(status: dict[str, object]) -> str:

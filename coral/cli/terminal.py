@@ -12,14 +12,14 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from coral.blueprint.grants import Consent
+from coral.cli.news import describe
 from coral.host.host import Host
 from coral.ledger import events
 from coral.ledger.chain import Envelope
 from coral.progress import Progress
-from coral.runs import report
 from coral.runs.trajectory import read_entries, render
 from coral.sandbox.channel import start_thread
-from coral.text import count, format_duration, inert, one_line
+from coral.text import count, inert, one_line
 
 if TYPE_CHECKING:
     from rich.status import Status
@@ -75,14 +75,18 @@ def _has_screen() -> bool:
     return sys.stdout.isatty() and sys.stderr.isatty()
 
 
+def confirm(question: str) -> bool:
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
 @contextlib.contextmanager
 def session(yes: bool = False, grants: list[str] | None = None) -> Iterator[tuple[Consent, LineProgress]]:
     progress = SpinnerProgress() if _has_screen() else LineProgress()
 
     def ask(listing: str) -> bool:
         progress.note(listing)
-        print("Grant all of this? [y/N] ", end="", file=sys.stderr, flush=True)
-        return sys.stdin.readline().strip().lower() in ("y", "yes")
+        return confirm("Grant all of this?")
 
     can_ask = sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -94,12 +98,10 @@ def session(yes: bool = False, grants: list[str] | None = None) -> Iterator[tupl
 
 def follow(host: Host, progress: LineProgress) -> None:
     """Runs the host in the foreground, showing what happens, until it stops."""
-    progress.note(
-        f"Running {count(host.context.definition.agents.total, 'agent')} in {host.context.folder.path}"
-    )
+    progress.note(f"Running {count(host.context.definition.size, 'agent')} in {host.context.folder.path}")
     _stop_on_signals(host, progress)
     verbose = host.context.definition.run.verbose
-    if _has_screen() and not verbose:
+    if _has_screen() and not verbose and not host.context.definition.swarm:
         from coral.cli.live import live_view
 
         with live_view(host):
@@ -108,8 +110,8 @@ def follow(host: Host, progress: LineProgress) -> None:
     # A listener runs under the ledger's lock, and a slow pipe must not hold that.
     lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
 
-    def on_event(event: events.Event, _envelope: Envelope) -> None:
-        if line := _describe(host, event):
+    def on_event(event: events.Event, envelope: Envelope) -> None:
+        if line := describe(host.context.state, event, envelope):
             lines.put(f"{time.strftime('%H:%M:%S')} {line}")
 
     def print_lines() -> None:
@@ -124,7 +126,7 @@ def follow(host: Host, progress: LineProgress) -> None:
             if text := "".join(render([entry], full=False)).strip("\n"):
                 lines.put(textwrap.indent(text, f"{agent_id} | "))
 
-    host.context.ledger.listen(on_event)
+    host.context.ledger.listen(on_event, everywhere=True)
     printer = start_thread(print_lines)
     for agent in host.context.state.agents() if verbose else ():
         start_thread(echo, agent.id, time.time())
@@ -150,26 +152,3 @@ def _stop_on_signals(host: Host, progress: Progress) -> None:
     for number in _STOP_SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
             signal.signal(number, lambda number, _frame: received.put(number))
-
-
-def _describe(host: Host, event: events.Event) -> str | None:
-    if isinstance(event, events.AttemptGraded):
-        attempt = host.context.state.find_attempt(event.commit_hash)
-        result = f"{report.score_text(attempt)} {report.status_text(attempt)}"
-        return f"{attempt.agent_id} {attempt.commit_hash[: report.SHORT]} {result}: {one_line(attempt.title)}"
-    if isinstance(event, events.TurnRecorded) and event.failure:
-        return f"{event.agent_id} failed a turn: {one_line(event.failure, 200)}"
-    if isinstance(event, events.SandboxStopped):
-        return f"{event.agent_id} gets a new sandbox: {one_line(event.detail, 200)}"
-    if isinstance(event, events.Migrated):
-        return f"{event.agent_id} moved from {event.origin} to {event.island}"
-    if isinstance(event, events.PackagesChosen):
-        return (
-            f"{event.agent_id} now has these added packages: "
-            f"{one_line(' '.join(event.installed), 200) or 'none'}"
-        )
-    if isinstance(event, events.AgentPaused):
-        return f"{event.agent_id} keeps crashing, and is paused for {format_duration(event.seconds)}"
-    if isinstance(event, events.ConnectionRefused):
-        return f"{event.agent_id} was refused {event.target}: {event.reason}"
-    return None

@@ -147,6 +147,7 @@ def _environment(spec: Spec, cpus: float) -> dict[str, str]:
         *added,
         f"{paths.ENVIRONMENT}/bin",
         "/opt/tools/bin",
+        f"{paths.NODE}/bin",
         *spec.image.path.split(":"),
     ]
     common = {

@@ -100,6 +100,12 @@ class Harness:
     """Its folder in a project."""
     skills_folder: ClassVar[str | None] = None
     """Where, in the home, it looks for skills."""
+    sessions_folder: ClassVar[str | None] = None
+    """Where, in the home, it keeps sessions."""
+    names_sessions: ClassVar[bool] = True
+    """Whether each file there has its session's id in its path."""
+    parent_session: ClassVar[str | None] = None
+    """If a fork of a session cannot do without its parent: a pattern for that one's id in its first line."""
     advice: ClassVar[str] = ""
     """Added to its brief."""
     has_sessions: ClassVar[bool] = True

@@ -37,6 +37,7 @@ class ClaudeCode(Harness):
     executable = "claude"
     folder = ".claude"
     skills_folder = ".claude/skills"
+    sessions_folder = ".claude/projects"
     brief_file = ".claude/CLAUDE.md"
     stop_signal = signal.SIGINT
 

@@ -36,6 +36,8 @@ class Codex(Harness):
     executable = "codex"
     folder = ".codex"
     skills_folder = ".agents/skills"
+    sessions_folder = ".codex/sessions"
+    parent_session = r'"history_base":\s*\{\s*"thread_id":\s*"([\w-]{20,})"'
     brief_file = ".codex/AGENTS.md"
     advice = (
         "If `coral eval` is still running when your shell returns, poll it with a long wait, or end your "

@@ -35,6 +35,8 @@ class OpenCode(AnyProvider):
     executable = "opencode"
     folder = ".opencode"
     skills_folder = ".agents/skills"
+    sessions_folder = ".local/share/opencode"
+    names_sessions = False
     brief_file = ".config/opencode/AGENTS.md"
 
     def launch(self, prompt: str, session: Session) -> Launch:

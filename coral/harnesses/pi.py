@@ -30,6 +30,7 @@ class Pi(AnyProvider):
     executable = "pi"
     folder = ".pi"
     skills_folder = ".agents/skills"
+    sessions_folder = ".pi/agent/sessions"
     brief_file = ".pi/agent/AGENTS.md"
     _failure = ""
 

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from coral.errors import CoralError
 from coral.host.creation import operator
 from coral.ledger import events
+from coral.ledger.replay import chain_faults
 from coral.ledger.writer import Ledger
 from coral.runs.folder import RunFolder
 from coral.runs.run import Run
 
 # What lies below these is only ever resolved inside a sandbox.
 _OPAQUE = re.compile(
-    r"agents/[^/]+/[^/]+|private|grader|extras/[^/]+|(public|scopes/[^/]+)/(data|notes|skills|heads/[^/]+)"
+    r"private|grader|extras/[^/]+|(forks/[^/]+/)?"
+    r"(agents/[^/]+/[^/]+|(public|scopes/[^/]+)/(data|notes|skills|heads/[^/]+))"
 )
 
 
@@ -33,6 +37,23 @@ def adopt_if_copied(folder: RunFolder) -> None:
         ledger.append(events.RunAdopted(stamp=folder.restamp()), operator())
     finally:
         ledger.close()
+
+
+def check_if_touched(folder: RunFolder) -> None:
+    """Follows the whole chain, unless the ledger is just as a host left it."""
+    if not (folder.seal.is_file() and folder.seal.read_text() == folder.ledger_stamp()):
+        for fault in chain_faults(folder.ledger):
+            raise CoralError(f"The ledger of {folder.path} was altered: {fault}. See `coral verify`.")
+
+
+@contextlib.contextmanager
+def sealing(folder: RunFolder) -> Iterator[None]:
+    folder.seal.unlink(missing_ok=True)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):  # Without it, the next opening is only slower.
+            folder.seal.write_text(folder.ledger_stamp())
 
 
 def _refuse_links(folder: RunFolder, inner: str = "") -> None:

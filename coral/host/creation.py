@@ -9,13 +9,14 @@ import shutil
 import stat
 import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import coral
 from coral.blueprint.grants import How
 from coral.blueprint.loader import Blueprint
 from coral.blueprint.places import Places
+from coral.blueprint.snapshot import GRADER_FOLDER, Snapshot
 from coral.engine.spec import sandbox_user
 from coral.errors import CoralError
 from coral.ledger import events
@@ -25,7 +26,8 @@ from coral.runs.folder import RunFolder, is_run_folder
 from coral.sandbox import files
 from coral.store.git import make_bare_repository
 from coral.store.repository import EMPTY_TREE, GitStore, sync
-from coral.store.seeds import import_seed
+from coral.store.seeds import import_seed, import_workspace
+from coral.swarm.proposing import bootstrap
 
 _NEVER_COPIED = {".git", ".venv", ".env", "__pycache__"}
 
@@ -37,14 +39,14 @@ def operator() -> str:
         return f"human/uid-{os.getuid()}"
 
 
-def reserve_folder(blueprint: Blueprint, places: Places) -> RunFolder:
-    if path := places.run_dir:
+def reserve_folder(blueprint: Blueprint, path: Path | None, results: Path) -> RunFolder:
+    if path:
         if path.exists() and (not path.is_dir() or any(path.iterdir())):
             fix = "Use `coral resume`, or name" if RunFolder(path).ledger.exists() else "Name"
             raise blueprint.fault(("workspace", "run_dir"), f"{path} is not empty. {fix} a new folder.")
         path.mkdir(parents=True, exist_ok=True)
         return RunFolder(path)
-    parent = places.results / slug(blueprint.definition.task.name)
+    parent = results / slug(blueprint.definition.task.name)
     if parent.is_symlink():
         raise CoralError(
             f"{parent} is a link, which could lead anywhere. Name its target in workspace.results_dir."
@@ -69,17 +71,12 @@ def mark_latest(folder: RunFolder) -> None:
 def fill_folder(folder: RunFolder, blueprint: Blueprint, places: Places, grants: Mapping[str, How]) -> None:
     """The ledger comes last, so a folder that has one is complete."""
     definition = blueprint.definition
-    folder.path.chmod(0o700)
-    for inner in (folder.private, folder.agent_logs, folder.open_calls, folder.extras):
-        inner.mkdir()
-    folder.public.make()
-    make_bare_repository(folder.public.store)
-    store = GitStore(folder.public.store)
+    store = _lay_out(folder)
     seed = import_seed(
         store, places.repo, places.seed, lambda root: places.withheld(root, places.data.values())
     )
     _check_protected(blueprint, store, seed)
-    shutil.copytree(store.path / "objects/pack", folder.seed_packs / "pack", copy_function=os.link)
+    _keep_seed(folder)
     for written, source in places.extras.items():
         _copy(source, folder.extra(written), places.withheld(source))
     for island in definition.islands.names:
@@ -114,17 +111,51 @@ def fill_folder(folder: RunFolder, blueprint: Blueprint, places: Places, grants:
             lambda path: path in elsewhere or is_run_folder(path),
             strict=False,
         )
+    with _first_events(folder, blueprint, seed, grants):
+        pass
+
+
+def deploy(folder: RunFolder, snapshot: Snapshot, grants: Mapping[str, How]) -> None:
+    """Each agent has a seed of its own, so the run's is empty."""
+    store = _lay_out(folder)
+    seed = import_seed(store, None, None, lambda _: bool)
+    _keep_seed(folder)
+    roots = {agent_id: import_workspace(store, path) for agent_id, path in snapshot.seeds.items()}
+    if snapshot.eval:
+        _copy(snapshot.eval, folder.private / GRADER_FOLDER, is_run_folder)
+    with _first_events(folder, snapshot.blueprint, seed, grants) as ledger:
+        bootstrap(ledger, store, snapshot.swarm, roots, operator())
+
+
+def _lay_out(folder: RunFolder) -> GitStore:
+    folder.path.chmod(0o700)
+    for inner in (folder.private, folder.agent_logs, folder.open_calls, folder.extras):
+        inner.mkdir()
+    folder.public.make()
+    make_bare_repository(folder.public.store)
+    return GitStore(folder.public.store)
+
+
+def _keep_seed(folder: RunFolder) -> None:
+    shutil.copytree(folder.public.store / "objects/pack", folder.seed_packs / "pack", copy_function=os.link)
+
+
+@contextlib.contextmanager
+def _first_events(
+    folder: RunFolder, blueprint: Blueprint, seed: str, grants: Mapping[str, How]
+) -> Iterator[Ledger]:
     created = events.RunCreated(
         run_id=uuid.uuid4().hex[:16],
         coral_version=coral.__version__,
         blueprint=os.fsencode(blueprint.file).decode(errors="replace"),
-        definition=definition.model_dump(),
+        definition=blueprint.definition.model_dump(),
         seed=seed,
         stamp=folder.restamp(),
     )
-    Ledger.create(
-        folder.ledger, operator(), [created, *(events.Granted(request=r, how=h) for r, h in grants.items())]
-    )
+    with Ledger.create(folder.ledger) as ledger:
+        for event in (created, *(events.Granted(request=r, how=h) for r, h in grants.items())):
+            ledger.append(event, operator())
+        yield ledger
     sync(folder.path)
 
 

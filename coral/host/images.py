@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from coral.blueprint.team import harnesses_of
 from coral.context import RunContext
 from coral.engine.spec import Image
+from coral.gateway.server import Gateway
+from coral.grading.grader import Grader
 from coral.harnesses.base import PROGRAM
 from coral.host.needs import Needs
 from coral.images import steps
@@ -36,18 +39,34 @@ class Images:
         if needs.setup:
             seed = steps.Folder(paths.WORKSPACE, context.seed, self._write_seed)
             self._common.append(steps.setup("workspace", needs.setup, seed, sandbox.allow_hosts))
-        self.submission = self._with()
-        self.grader = self._for_grader()
+
+    @cached_property
+    def submission(self) -> Image:
+        return self._with()
+
+    def make_grader(self, gateway: Gateway, image: Image | None = None) -> Grader:
+        return Grader(
+            self._context, gateway, self.submission, image or self.grader, self._for_extra_sandboxes()
+        )
 
     def for_agents(self) -> dict[str, Image]:
         """By runtime: the submission's image, with the CLI on top."""
         harnesses = harnesses_of(self._context.definition).values()
         # An agent that names a program of its own needs no CLI of ours.
         installs = {h.name: h.install for h in harnesses if h.install and h.program[0] == PROGRAM}
-        built = {name: self._with(self._builder.harness_step(name, how)) for name, how in installs.items()}
-        return {harness.name: built.get(harness.name, self.submission) for harness in harnesses}
+        node = steps.node() if self._needs_node() else []
+        built = {
+            name: self._with(*node, self._builder.harness_step(name, how)) for name, how in installs.items()
+        }
+        plain = self._with(*node) if node else self.submission
+        return {harness.name: built.get(harness.name, plain) for harness in harnesses}
 
-    def for_extra_sandboxes(self) -> dict[str, Image]:
+    def _needs_node(self) -> bool:
+        store = self._context.store
+        heads = self._context.state.heads().values() if self._context.definition.swarm else ()
+        return any(store.read(head, "context.ts") is not None for head in set(heads))
+
+    def _for_extra_sandboxes(self) -> dict[str, Image]:
         hosts = self._context.definition.sandbox.allow_hosts
         return {
             name: self._builder.image(
@@ -66,7 +85,8 @@ class Images:
         runner = StepRunner(replace(self._site, progress=Progress()))
         runner.harvest(steps.wheels(requirements), self.submission, "/opt/setup/added", folder, max_bytes)
 
-    def _for_grader(self) -> Image:
+    @cached_property
+    def grader(self) -> Image:
         """It alone may hold the grader's source."""
         definition, folder = self._context.definition, self._context.folder.grader_source
         more = steps.packages(

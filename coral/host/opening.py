@@ -8,15 +8,16 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from coral.blueprint import snapshot
 from coral.blueprint.definition import Definition
-from coral.blueprint.grants import Consent, How, requests_of
-from coral.blueprint.loader import Blueprint, load_blueprint, override_definition
+from coral.blueprint.grants import Consent, requests_of
+from coral.blueprint.loader import load_blueprint, override_definition
 from coral.blueprint.places import Places
-from coral.blueprint.team import check_team, extras_of
+from coral.blueprint.swarm import Swarm
+from coral.blueprint.team import check_members, check_team, extras_of
 from coral.context import RunContext
 from coral.engine import disk
 from coral.engine.client import Engine
@@ -26,19 +27,22 @@ from coral.errors import CoralError
 from coral.faults import is_disk_full
 from coral.gateway.budget import settle_after_kill
 from coral.gateway.server import Gateway
-from coral.grading.grader import Grader
 from coral.host import creation
-from coral.host.adoption import adopt_if_copied
+from coral.host.adoption import adopt_if_copied, check_if_touched, sealing
 from coral.host.audit import audit
-from coral.host.host import Host, grade_seed
+from coral.host.host import Host
 from coral.host.images import Images
 from coral.host.logs import run_log
+from coral.host.planning import ask, plan_swarm, plan_task
 from coral.host.readiness import check_environment, check_grader_models
+from coral.host.swarm_host import SwarmHost
+from coral.host.task_host import TaskHost, grade_seed
 from coral.ledger import events
+from coral.ledger.lineage import Lineage
 from coral.ledger.writer import Ledger
 from coral.progress import Progress
 from coral.runs.folder import RunFolder
-from coral.runs.run import unrecorded_seconds
+from coral.runs.status import unrecorded_seconds
 from coral.settings import Settings, load_settings
 from coral.store.repository import GitStore
 from coral.text import format_size
@@ -54,22 +58,23 @@ _FIXED_KEYS = (
 
 @contextlib.contextmanager
 def start(path: Path, overrides: Sequence[str], consent: Consent, progress: Progress) -> Iterator[Host]:
-    """A new run, with its seed graded and its agents ready. If it cannot get that far, it is removed."""
-    settings, blueprint = load_settings(), load_blueprint(path, overrides)
-    places = Places.of(blueprint)
-    check_team(blueprint.definition, blueprint.origins)
-    grants = _ask(blueprint, places, settings, consent, progress)
-    check_environment(blueprint.definition)
+    """A new run of a task or a snapshot, with its agents ready. If it cannot get that far, it is removed."""
+    settings = load_settings()
+    plan = (plan_swarm if snapshot.is_snapshot(path) else plan_task)(
+        path, overrides, settings, consent, progress
+    )
+    check_environment(plan.blueprint.definition)
     engine = Engine(settings.runtime)
-    folder = creation.reserve_folder(blueprint, places)
+    folder = creation.reserve_folder(plan.blueprint, plan.run_dir, plan.results)
     with folder.locked(), contextlib.ExitStack() as unfinished, contextlib.ExitStack() as stack:
         unfinished.callback(shutil.rmtree, folder.path, ignore_errors=True)
         _prepare_disk(folder, settings)
-        creation.fill_folder(folder, blueprint, places, grants)
-        host = stack.enter_context(Host(stack.enter_context(_context(folder, engine, settings)), progress))
+        plan.fill(folder)
+        context = stack.enter_context(_context(folder, engine, settings))
+        host = stack.enter_context((SwarmHost if context.definition.swarm else TaskHost)(context, progress))
         host.prepare(consent)
         unfinished.pop_all()
-        if not places.run_dir:
+        if not plan.run_dir:
             creation.mark_latest(folder)
         yield host
 
@@ -78,18 +83,34 @@ def start(path: Path, overrides: Sequence[str], consent: Consent, progress: Prog
 def resume(
     path: Path, overrides: Sequence[str], consent: Consent, progress: Progress, restore_to: str | None = None
 ) -> Iterator[Host]:
+    with _reopened(path) as context:
+        if restore_to is not None and context.definition.swarm:
+            raise CoralError("A swarm goes back by a Fork of an old Revision: see `coral approve --help`.")
+        _reconfigure(context, overrides, consent)
+        with (SwarmHost if context.definition.swarm else TaskHost)(context, progress) as host:
+            if restore_to is not None and isinstance(host, TaskHost):
+                host.restore(restore_to)
+            host.prepare(consent)
+            yield host
+
+
+@contextlib.contextmanager
+def stand_by(path: Path, progress: Progress) -> Iterator[Host]:
+    """A stopped swarm, opened for a Fork or a decision."""
+    with _reopened(path) as context, SwarmHost(context, progress, standby=True) as host:
+        yield host
+
+
+@contextlib.contextmanager
+def _reopened(path: Path) -> Iterator[RunContext]:
     settings, folder = load_settings(), RunFolder(path)
     with folder.locked():
         adopt_if_copied(folder)
+        check_if_touched(folder)
         _prepare_disk(folder, settings)
         with _context(folder, Engine(settings.runtime), settings) as context:
             _recover(context)
-            _reconfigure(context, overrides, consent)
-            with Host(context, progress) as host:
-                if restore_to is not None:
-                    host.restore(restore_to)
-                host.prepare(consent)
-                yield host
+            yield context
 
 
 def validate(
@@ -98,7 +119,7 @@ def validate(
     """Grades the seed exactly as `start` would, in a folder that is thrown away."""
     settings, blueprint = load_settings(), load_blueprint(path, overrides)
     places = Places.of(blueprint)
-    grants = _ask(blueprint, places, settings, consent, progress, keeps_results=False)
+    grants = ask(blueprint, places, settings, consent, progress, keeps_results=False)
     check_grader_models(blueprint.definition)
     engine = Engine(settings.runtime)
     with tempfile.TemporaryDirectory(prefix="coral-") as scratch:
@@ -107,44 +128,13 @@ def validate(
         _prepare_disk(folder, settings)
         creation.fill_folder(folder, blueprint, places, grants)
         with _context(folder, engine, settings) as context:
-            images = Images(context, progress)
             with (
                 contextlib.closing(Gateway(context)) as gateway,
-                contextlib.closing(
-                    Grader(context, gateway, images.submission, images.grader, images.for_extra_sandboxes())
-                ) as grader,
+                contextlib.closing(Images(context, progress).make_grader(gateway)) as grader,
             ):
                 seed = grade_seed(context, grader, progress)
                 checks = audit(context, places, grader, seed, progress, quick=quick)
             return {**vars(seed), **context.state.withheld(context.seed), "checks": checks}
-
-
-def _ask(
-    blueprint: Blueprint,
-    places: Places,
-    settings: Settings,
-    consent: Consent,
-    progress: Progress,
-    keeps_results: bool = True,
-) -> dict[str, How]:
-    if blueprint.definition.workspace.repo_path and not places.repo:
-        progress.note("workspace.repo_path is not a folder, so the seed is seed/ alone.")
-    for remark in _remarks(blueprint.definition):
-        progress.note(remark)
-    used = places if keeps_results else replace(places, run_dir=None, results=places.folder)
-    return consent.decide(requests_of(blueprint.definition, blueprint.origins, settings, used), {})
-
-
-def _remarks(definition: Definition) -> Iterator[str]:
-    if definition.grader.loaded != definition.grader.entrypoint:
-        yield f"{definition.grader.loaded} grades in place of {definition.grader.entrypoint}, with its args."
-    if definition.workspace.base_dir:
-        yield "workspace.base_dir has no meaning, here or in CORAL."
-    islands, rules = definition.islands.count, definition.islands.migration
-    if islands > 1 and rules.enabled and rules.max_per_cycle < 2 and not definition.agents.total % islands:
-        yield "Nobody will migrate: even islands swap, which takes an islands.migration.max_per_cycle of 2."
-    if definition.run.ui:
-        yield "run.ui is set, but this version has no dashboard. Watch with `coral status` and `coral logs`."
 
 
 def _prepare_disk(folder: RunFolder, settings: Settings) -> None:
@@ -161,14 +151,20 @@ def _prepare_disk(folder: RunFolder, settings: Settings) -> None:
 
 @contextlib.contextmanager
 def _context(folder: RunFolder, engine: Engine, settings: Settings) -> Iterator[RunContext]:
-    with contextlib.closing(Ledger(folder.ledger)) as ledger, run_log(folder.log) as log, janitor(engine):
+    with (
+        sealing(folder),
+        contextlib.closing(Ledger(folder.ledger)) as ledger,
+        run_log(folder.log) as log,
+        janitor(engine),
+    ):
         run = ledger.state.run()
-        definition = Definition.model_validate(run.definition)
+        definition = _with_active_swarm(Definition.model_validate(run.definition), ledger)
         context = RunContext(
             folder, ledger, GitStore(folder.public.store), engine, definition, settings, run.id, run.seed, log
         )
         ledger.listen(
-            lambda _, envelope: log.info(envelope["type"], seq=envelope["seq"], actor=envelope["actor"])
+            lambda _, envelope: log.info(envelope["type"], seq=envelope["seq"], actor=envelope["actor"]),
+            everywhere=True,
         )
         try:
             yield context
@@ -176,6 +172,13 @@ def _context(folder: RunFolder, engine: Engine, settings: Settings) -> Iterator[
             if is_disk_full(error):
                 raise context.disk_full() from error
             raise
+
+
+def _with_active_swarm(definition: Definition, ledger: Ledger) -> Definition:
+    """The run's stored definition keeps the swarm as it was deployed."""
+    if not definition.swarm:
+        return definition
+    return definition.with_swarm(Swarm.model_validate(Lineage(ledger.state).active().definition))
 
 
 def _recover(context: RunContext) -> None:
@@ -191,9 +194,9 @@ def _recover(context: RunContext) -> None:
 
 
 def _reconfigure(context: RunContext, overrides: Sequence[str], consent: Consent) -> None:
-    before = context.definition.model_dump()
+    before = Definition.model_validate(context.state.run().definition).model_dump()
     definition, origins = override_definition(before, overrides)
-    after = definition.model_dump()
+    after, definition = definition.model_dump(), _with_active_swarm(definition, context.ledger)
     for key in _FIXED_KEYS:
         old, new = (functools.reduce(dict.__getitem__, key.split("."), each) for each in (before, after))
         if old != new:
@@ -201,8 +204,13 @@ def _reconfigure(context: RunContext, overrides: Sequence[str], consent: Consent
     for _, source in extras_of(definition.agents):
         if not context.folder.extra(source).exists():
             raise CoralError(f"A run reads no host file once it has begun. Start a new run with {source}.")
-    check_team(definition, origins)
-    grants = consent.decide(requests_of(definition, origins, context.settings, None), context.state.grants())
+    if definition.swarm:
+        snapshot.check_overrides(origins, first=False)
+        check_members(definition, origins.file)
+    else:
+        check_team(definition, origins)
+    requests = requests_of(definition, origins, context.settings, None)
+    grants = consent.decide(requests, context.state.grants(), "swarm" if definition.swarm else "task")
     check_environment(definition)
     with context.ledger.transaction():
         for request, how in grants.items():

@@ -15,7 +15,6 @@ from coral.ledger.state import AgentRow
 from coral.research import prompts
 from coral.research.agenda import Agenda
 from coral.runs.report import as_json
-from coral.store.repository import EMPTY_TREE
 from coral.types import Attempt
 
 _RECENT_EVENTS = 100
@@ -112,20 +111,9 @@ class Projections:
                     shutil.rmtree(self._context.folder.scope(other).heads / agent.id, ignore_errors=True)
                     scopes.store(other).drop_ref(f"heads/coral/{agent.id}")
             self._homes[agent.id] = scope
-        folder = self._context.folder.scope(scope).heads / agent.id
-        marker = folder.with_name(f"{agent.id}.commit")
-        held = marker.read_text().strip() if marker.exists() else None
-        if held == agent.head:
-            return
-        # The marker is absent while the files change, so a half-written folder is begun again.
-        marker.unlink(missing_ok=True)
-        if not held:
-            shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir()
-        self._context.store.write_files(held or EMPTY_TREE, agent.head, folder)
         for name in {"", scope}:
             scopes.store(name).set_ref(f"heads/coral/{agent.id}", agent.head)
-        self._replace(marker, agent.head + "\n")
+        self._context.store.show_head(self._context.folder.scope(scope).heads / agent.id, agent.head)
 
     def _replace(self, path: Path, text: str) -> None:
         draft = self._context.folder.scratch / path.name

@@ -44,7 +44,6 @@ from coral.network.sources import (
     python_sources,
 )
 from coral.sandbox import files, paths
-from coral.sandbox.wire import Wire
 
 _OVERRIDES = "/opt/coral/uv-overrides.txt"
 _VARIABLES = {
@@ -96,8 +95,7 @@ class StepRunner:
                         kind = files.EXECUTABLE if member.mode & 0o100 else files.FILE
                         sender.add(kind, member.name.partition("/")[2], member.size, content.read)
             sender.finish()
-            spool.seek(0)
-            files.receive_files(Wire(spool.read, spool.write), str(folder))
+            files.unspool(spool, str(folder))
 
     @contextlib.contextmanager
     def _finished(self, step: Step, parent: Image, debian: bool) -> Iterator[str]:

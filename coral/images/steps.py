@@ -74,6 +74,7 @@ def library() -> dict[str, bytes]:
         *(_PACKAGE / "grader").glob("*.py"),
         *(_PACKAGE / "graders").glob("*.py"),
         *(_PACKAGE / "sandbox").rglob("*.py"),
+        *(_PACKAGE / "sandbox").rglob("*.mjs"),
     ]
     return {
         f"{paths.LIBRARY}/coral/{path.relative_to(_PACKAGE)}": path.read_bytes() for path in sorted(sources)
@@ -115,6 +116,11 @@ def environment(python: str = paths.SYSTEM_PYTHON) -> Step:
 def other_python(version: str) -> list[Step]:
     folder = "/opt/tools/python"
     return [*_conda(f"Python {version}", folder, f"python {version}.*"), environment(f"{folder}/bin/python")]
+
+
+def node() -> list[Step]:
+    """For a composer in TypeScript."""
+    return _conda("Node.js", paths.NODE, _NODE[0])
 
 
 def _conda(title: str, folder: str, *specs: str) -> list[Step]:

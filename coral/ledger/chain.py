@@ -17,9 +17,23 @@ def canonical(value: object) -> str:
 def with_identity(envelope: Envelope) -> Envelope:
     """The envelope with the `hash` and `id` that its other fields give."""
     content = {key: value for key, value in envelope.items() if key not in ("id", "hash")}
-    digest = hashlib.sha256(canonical(content).encode()).hexdigest()
+    digest = digest_of(content)
     return {**content, "hash": digest, "id": f"event_{envelope['seq']}_{digest[:12]}"}
 
 
 def seq_of(event_id: str) -> int:
     return int(event_id.split("_")[1])
+
+
+def scope_of(envelope: Envelope) -> str:
+    """A Fork's id, or nothing."""
+    return str(envelope["scope"].get("forkId", ""))
+
+
+def thread_of(envelope: Envelope) -> str:
+    """Of a swarm's message. One from outside begins a thread of its own."""
+    return str(envelope.get("correlation", envelope["id"]))
+
+
+def digest_of(value: object) -> str:
+    return hashlib.sha256(canonical(value).encode()).hexdigest()

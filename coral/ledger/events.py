@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
@@ -12,6 +13,9 @@ from coral.spending import Spending
 _T = TypeVar("_T")
 _FOR_AGENTS = "for agents"
 Shown = Annotated[_T, _FOR_AGENTS]
+
+Maybe = Annotated[_T | None, Field(exclude_if=lambda value: value is None)]
+"""Left out of an event that has no use for it."""
 
 Commit = Annotated[str, Field(pattern="^[0-9a-f]{40}$")]
 AgentId = Annotated[str, Field(pattern=r"^[\w-][\w.-]*$")]
@@ -50,8 +54,17 @@ class Event(BaseModel):
 
     def split(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The fields that agents may read, and the rest."""
-        shown = {name for name, field in type(self).model_fields.items() if _FOR_AGENTS in field.metadata}
+        shown = self.shown_fields()
         return self.model_dump(include=shown), self.model_dump(exclude=shown)
+
+    @classmethod
+    @functools.cache
+    def shown_fields(cls) -> set[str]:
+        return {name for name, field in cls.model_fields.items() if _FOR_AGENTS in field.metadata}
+
+    def for_agents(self) -> dict[str, Any]:
+        """Its data as an envelope has it, less what is the operator's alone."""
+        return self.model_dump(exclude=type(self).model_fields.keys() - self.shown_fields(), by_alias=True)
 
 
 class RunCreated(Event):
@@ -102,12 +115,18 @@ class WorkspaceInitialized(Event):
     agent_id: Shown[AgentId]
     commit: Shown[Commit]
     island: Shown[Island] = ""
+    tree: Shown[Maybe[Commit]] = None
+    """Set in a swarm, where an agent has a workspace before it joins any scope."""
 
 
 class WorkspaceRestored(Event):
     TYPE = "agent.workspace.restored"
     agent_id: Shown[str]
     commit: Shown[Commit]
+    tree: Shown[Maybe[Commit]] = None
+    turn_id: Shown[Maybe[str]] = None
+    """Set if it was a turn's end that did it, and not the operator."""
+    discarded_commit: Shown[Maybe[Commit]] = None
 
 
 class MigrationPlanned(Event):
@@ -149,9 +168,14 @@ class PackagesChosen(Event):
 
 class MessageSent(Event):
     TYPE = "communication.sent"
+    model_config = ConfigDict(extra="allow")
     sender: Shown[str] = Field(alias="from")
     to: Shown[list[str]]
     content: Shown[list[dict[str, Any]]]
+
+    @property
+    def recipients(self) -> list[str]:
+        return list(dict.fromkeys(name[6:] for name in self.to if name.startswith("agent/")))
 
     @classmethod
     def of_text(cls, sender: str, agent_ids: list[str], text: str) -> MessageSent:
@@ -171,6 +195,20 @@ class TurnRecorded(Event):
     consumed: Shown[bool] = True
     """If not, its inputs may never have been read, and are delivered again."""
     seconds: Shown[float]
+
+    # The rest are a swarm's.
+    began_after: Maybe[int] = None
+    input_workspace_commit: Shown[Maybe[Commit]] = None
+    workspace_commit: Shown[Maybe[Commit]] = None
+    trajectory: Shown[Maybe[dict[str, str]]] = None
+    discarded: Shown[Maybe[bool]] = None
+    """Its commits, its actions and its checkpoint do not count."""
+    composer_commit: Shown[Maybe[Commit]] = None
+    composer_fault: Shown[Maybe[str]] = None
+    reached_limit: Shown[Maybe[bool]] = None
+    """A send was refused, since its thread had used up its deliveries."""
+    notice: Shown[Maybe[str]] = None
+    """What the agent is told of it in its next turn."""
 
 
 class SessionStarted(Event):

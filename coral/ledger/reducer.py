@@ -7,7 +7,8 @@ from functools import singledispatch
 from sqlite3 import Connection
 
 from coral.ledger import events
-from coral.ledger.chain import Envelope, canonical, seq_of
+from coral.ledger.chain import Envelope, canonical, scope_of, seq_of, thread_of
+from coral.ledger.schema import NEVER
 from coral.types import Attempt
 
 SEED = "seed"
@@ -73,26 +74,30 @@ def _(event: events.GraderChecked, envelope: Envelope, db: Connection) -> None:
 
 @reduce.register
 def _(event: events.WorkspaceInitialized, envelope: Envelope, db: Connection) -> None:
+    if event.tree:
+        return note_head(db, envelope, event.agent_id, event.commit, "", "Seed")
     db.execute(
         "INSERT INTO agents (id, seq, head, island) VALUES (?, ?, ?, ?)",
         (event.agent_id, envelope["seq"], event.commit, event.island),
     )
+    return None
 
 
 @reduce.register
 def _(event: events.WorkspaceRestored, envelope: Envelope, db: Connection) -> None:
-    _update_agent(db, event.agent_id, head=event.commit, restored_by=envelope["id"])
+    if not event.turn_id:
+        update_agent(db, envelope, event.agent_id, head=event.commit, restored_by=envelope["id"])
 
 
 @reduce.register
 def _(event: events.MigrationPlanned, envelope: Envelope, db: Connection) -> None:
-    _update_agent(db, event.agent_id, destination=event.island)
+    update_agent(db, envelope, event.agent_id, destination=event.island)
 
 
 @reduce.register
 def _(event: events.Migrated, envelope: Envelope, db: Connection) -> None:
     (graded,) = db.execute("SELECT sum(real_attempts) FROM agents").fetchone()
-    _update_agent(db, event.agent_id, island=event.island, destination=None, migrated_at=graded)
+    update_agent(db, envelope, event.agent_id, island=event.island, destination=None, migrated_at=graded)
 
 
 @reduce.register
@@ -114,7 +119,7 @@ def _(event: events.HeartbeatSet, envelope: Envelope, db: Connection) -> None:
 
 @reduce.register
 def _(event: events.PackagesChosen, envelope: Envelope, db: Connection) -> None:
-    _update_agent(db, event.agent_id, packages=event.key)
+    update_agent(db, envelope, event.agent_id, packages=event.key)
     if event.key:
         lists = map(canonical, (event.requirements, event.installed))
         db.execute("INSERT OR IGNORE INTO package_sets VALUES (?, ?, ?)", (event.key, *lists))
@@ -122,41 +127,63 @@ def _(event: events.PackagesChosen, envelope: Envelope, db: Connection) -> None:
 
 @reduce.register
 def _(event: events.MessageSent, envelope: Envelope, db: Connection) -> None:
-    recipients = [name.removeprefix("agent/") for name in event.to if name.startswith("agent/")]
+    scope, seq = scope_of(envelope), envelope["seq"]
     db.executemany(
-        "INSERT OR IGNORE INTO mailbox VALUES (?, ?)", [(to, envelope["seq"]) for to in recipients]
+        "INSERT INTO mailbox (scope, agent_id, seq) VALUES (?, ?, ?)",
+        [(scope, agent_id, seq) for agent_id in event.recipients],
     )
-
-
-@reduce.register
-def _(event: events.TurnRecorded, envelope: Envelope, db: Connection) -> None:
-    if event.consumed:
-        consumed = [(event.agent_id, seq_of(event_id)) for event_id in event.input_event_ids]
-        db.executemany("DELETE FROM mailbox WHERE agent_id = ? AND seq = ?", consumed)
-    if event.outcome != "cancelled":
+    if "swarmRevision" in envelope:
         db.execute(
-            "UPDATE agents SET turns = turns + 1, last_problem = ? WHERE id = ?",
-            (event.failure, event.agent_id),
+            "INSERT INTO threads VALUES (?, ?, ?, 1, ?) ON CONFLICT (id) DO UPDATE SET "
+            "messages = messages + 1, deliveries = deliveries + excluded.deliveries",
+            (thread_of(envelope), scope, seq, len(event.recipients)),
         )
 
 
 @reduce.register
+def _(event: events.TurnRecorded, envelope: Envelope, db: Connection) -> None:
+    agent = (scope_of(envelope), event.agent_id)
+    if event.consumed:
+        db.executemany(
+            f"UPDATE mailbox SET consumed = ? WHERE scope = ? AND agent_id = ? AND consumed = {NEVER} "
+            "AND seq = ?",
+            [(envelope["seq"], *agent, seq_of(event_id)) for event_id in event.input_event_ids],
+        )
+    if event.outcome != "cancelled":
+        db.execute(
+            "UPDATE agents SET turns = turns + 1, last_problem = ? WHERE scope = ? AND id = ?",
+            (event.failure or event.composer_fault, *agent),
+        )
+    if event.workspace_commit:
+        _end_swarm_turn(event, envelope, db)
+
+
+@reduce.register
 def _(event: events.SessionStarted, envelope: Envelope, db: Connection) -> None:
-    _update_agent(
-        db, event.agent_id, session_harness=event.harness, session=event.session_id, next_session=None
+    update_agent(
+        db,
+        envelope,
+        event.agent_id,
+        session_harness=event.harness,
+        session=event.session_id,
+        next_session=None,
     )
     if not event.forked_from:
-        _update_agent(db, event.agent_id, told=0)
+        update_agent(db, envelope, event.agent_id, told=0)
 
 
 @reduce.register
 def _(event: events.SessionTold, envelope: Envelope, db: Connection) -> None:
-    _update_agent(db, event.agent_id, told=event.seq)
+    update_agent(db, envelope, event.agent_id, told=event.seq)
 
 
 @reduce.register
 def _(event: events.AgentSteered, envelope: Envelope, db: Connection) -> None:
-    _update_agent(db, event.agent_id, held=event.held, next_session=event.next_session)
+    update_agent(db, envelope, event.agent_id, held=event.held)
+    if event.next_session or "swarmRevision" not in envelope:
+        update_agent(
+            db, envelope, event.agent_id, next_session=event.next_session, next_session_seq=envelope["seq"]
+        )
 
 
 @reduce.register
@@ -172,6 +199,7 @@ def _(event: events.ModelCalled, envelope: Envelope, db: Connection) -> None:
         event.caller,
         f"since/{event.caller}",
         *([f"turn/{event.turn_id}"] if event.turn_id else ()),
+        *([event.caller.partition("/")[0]] if event.caller.startswith("fork_") else ()),
     ]
     db.executemany(
         f"INSERT INTO spending VALUES (?{', ?' * len(amounts)}) ON CONFLICT (subject) DO UPDATE SET "
@@ -182,7 +210,7 @@ def _(event: events.ModelCalled, envelope: Envelope, db: Connection) -> None:
 
 @reduce.register
 def _(event: events.SandboxStopped, envelope: Envelope, db: Connection) -> None:
-    _update_agent(db, event.agent_id, last_problem=event.detail)
+    update_agent(db, envelope, event.agent_id, last_problem=event.detail)
 
 
 @reduce.register
@@ -240,9 +268,44 @@ def _(event: events.AttemptGraded, envelope: Envelope, db: Connection) -> None:
         )
 
 
-def _update_agent(db: Connection, agent_id: str, **values: object) -> None:
+def update_agent(db: Connection, envelope: Envelope, agent_id: str, **values: object) -> None:
     columns = ", ".join(f"{name} = ?" for name in values)
-    db.execute(f"UPDATE agents SET {columns} WHERE id = ?", (*values.values(), agent_id))
+    db.execute(
+        f"UPDATE agents SET {columns} WHERE scope = ? AND id = ?",
+        (*values.values(), scope_of(envelope), agent_id),
+    )
+
+
+def note_head(
+    db: Connection,
+    envelope: Envelope,
+    agent_id: str,
+    commit: str,
+    parent: str | None = None,
+    message: str = "",
+) -> None:
+    db.execute(
+        "INSERT INTO heads VALUES (?, ?, ?, ?, ?, ?, ?)",
+        (scope_of(envelope), agent_id, envelope["seq"], commit, parent, envelope["id"], message),
+    )
+
+
+def _end_swarm_turn(event: events.TurnRecorded, envelope: Envelope, db: Connection) -> None:
+    """Its checkpoint stands, but a fork of it that fell due meanwhile is still to come."""
+    scope, agent_id = scope_of(envelope), event.agent_id
+    db.execute(
+        "INSERT INTO turns SELECT scope, id, ?, turns FROM agents WHERE scope = ? AND id = ?",
+        (envelope["seq"], scope, agent_id),
+    )
+    update_agent(db, envelope, agent_id, notice=event.notice)
+    if event.composer_commit:
+        update_agent(db, envelope, agent_id, composer=event.composer_commit)
+    if event.trajectory and not event.discarded:
+        db.execute(
+            "UPDATE agents SET session_harness = ?, session = ?, session_scope = scope, "
+            "next_session = CASE WHEN next_session_seq > ? THEN next_session END WHERE scope = ? AND id = ?",
+            (event.trajectory["harness"], event.trajectory["sessionId"], event.began_after, scope, agent_id),
+        )
 
 
 def _insert_pending(attempt: Attempt, budget_class: str, envelope: Envelope, db: Connection) -> None:

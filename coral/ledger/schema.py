@@ -8,6 +8,8 @@ from pathlib import Path
 from coral.errors import CoralError
 
 FORMAT_VERSION = 1
+NEVER = 2**62
+"""A sequence number that no event reaches."""
 
 DERIVED_TABLES = (
     "run",
@@ -19,12 +21,14 @@ DERIVED_TABLES = (
     "spending",
     "heartbeats",
     "package_sets",
+    *("subjects", "heads", "turns", "threads", "sources", "forks"),
 )
 
 SCHEMA = f"""
 PRAGMA user_version = {FORMAT_VERSION};
 
 CREATE TABLE events (seq INTEGER PRIMARY KEY, type TEXT NOT NULL, envelope TEXT NOT NULL);
+CREATE INDEX events_by_type ON events (type, seq);
 CREATE TRIGGER events_stay BEFORE DELETE ON events BEGIN SELECT RAISE(ABORT, 'append-only'); END;
 CREATE TRIGGER events_hold BEFORE UPDATE ON events BEGIN SELECT RAISE(ABORT, 'append-only'); END;
 
@@ -42,11 +46,14 @@ CREATE TABLE run (
     warmed INTEGER NOT NULL DEFAULT 0,
     stop_reason TEXT,
     stop_detail TEXT,
+    revision TEXT,
     self_reported INTEGER
 );
 
+-- A `scope` is a Fork's id, or empty for everything else.
 CREATE TABLE agents (
-    id TEXT PRIMARY KEY,
+    scope TEXT NOT NULL DEFAULT '',
+    id TEXT NOT NULL,
     seq INTEGER NOT NULL,
     head TEXT NOT NULL,
     turns INTEGER NOT NULL DEFAULT 0,
@@ -61,11 +68,18 @@ CREATE TABLE agents (
     session TEXT,
     next_session TEXT,
     told INTEGER NOT NULL DEFAULT 0,
-    island TEXT NOT NULL,
+    island TEXT NOT NULL DEFAULT '',
     destination TEXT,
     migrated_at INTEGER,
     restored_by TEXT,
-    packages TEXT
+    packages TEXT,
+    removed INTEGER NOT NULL DEFAULT 0,
+    root TEXT,
+    composer TEXT,
+    notice TEXT,
+    session_scope TEXT NOT NULL DEFAULT '',
+    next_session_seq INTEGER NOT NULL DEFAULT 0,
+    PRIMARY KEY (scope, id)
 );
 
 -- `merit` is the score with the sign that makes larger better. `shown` is what agents may read.
@@ -86,7 +100,8 @@ CREATE INDEX attempts_by_class ON attempts (budget_class, merit DESC, seq, agent
 CREATE INDEX attempts_by_agent ON attempts (agent_id, seq);
 CREATE INDEX attempts_pending ON attempts (seq) WHERE pending;
 
--- Subjects: `run`, `grader`, `agent/ID`, `turn/ID`, `attempt/HASH`, or `since/agent/ID`: its next attempt.
+-- Subjects: `run`, `grader`, `agent/ID`, `turn/ID`, `attempt/HASH`, `since/agent/ID` (its next attempt),
+-- a Fork's id, or `FORK/agent/ID`.
 CREATE TABLE spending (
     subject TEXT PRIMARY KEY,
     calls INTEGER, estimated_calls INTEGER,
@@ -95,9 +110,49 @@ CREATE TABLE spending (
 );
 CREATE TABLE heartbeats (owner TEXT, name TEXT, action TEXT, PRIMARY KEY (owner, name));
 CREATE TABLE package_sets (key TEXT PRIMARY KEY, requirements TEXT NOT NULL, installed TEXT NOT NULL);
-CREATE TABLE mailbox (agent_id TEXT, seq INTEGER, PRIMARY KEY (agent_id, seq));
+CREATE TABLE mailbox (
+    scope TEXT, agent_id TEXT, seq INTEGER, consumed INTEGER NOT NULL DEFAULT {NEVER},
+    PRIMARY KEY (scope, agent_id, consumed, seq)
+) WITHOUT ROWID;
 CREATE TABLE grants (request TEXT PRIMARY KEY, how TEXT NOT NULL);
 CREATE TABLE refusals (agent_id TEXT, target TEXT, reason TEXT NOT NULL, PRIMARY KEY (agent_id, target));
+
+-- What each event is about: `agent/ID`, `thread/ID`, or `*` if agents may read some of it.
+CREATE TABLE subjects (
+    subject TEXT, scope TEXT, seq INTEGER, PRIMARY KEY (subject, scope, seq)
+) WITHOUT ROWID;
+CREATE INDEX subjects_in_order ON subjects (subject, seq);
+
+-- Every move of a swarm agent's head. One that made the commit has a `parent`, which is empty for a root.
+CREATE TABLE heads (
+    scope TEXT, agent_id TEXT, seq INTEGER, commit_hash TEXT NOT NULL, parent TEXT, event_id TEXT,
+    message TEXT, PRIMARY KEY (scope, agent_id, seq)
+);
+CREATE INDEX heads_by_commit ON heads (commit_hash, agent_id);
+CREATE TABLE turns (
+    scope TEXT, agent_id TEXT, seq INTEGER, number INTEGER NOT NULL, PRIMARY KEY (scope, agent_id, seq)
+) WITHOUT ROWID;
+
+-- A message from outside, or a test's inputs, and all that followed.
+CREATE TABLE threads (
+    id TEXT PRIMARY KEY, scope TEXT NOT NULL, seq INTEGER NOT NULL UNIQUE,
+    messages INTEGER, deliveries INTEGER
+);
+
+-- Proposals and Revisions. `agents` holds what a Fork of one starts each agent with.
+CREATE TABLE sources (
+    id TEXT PRIMARY KEY, seq INTEGER NOT NULL UNIQUE, kind TEXT NOT NULL, base TEXT, author TEXT NOT NULL,
+    reason TEXT NOT NULL, fork_id TEXT, frontier INTEGER NOT NULL, recorded_at TEXT NOT NULL,
+    definition TEXT NOT NULL, agents TEXT NOT NULL
+);
+CREATE INDEX sources_by_kind ON sources (kind, seq);
+CREATE TABLE forks (
+    id TEXT PRIMARY KEY, seq INTEGER NOT NULL UNIQUE, source_id TEXT NOT NULL, base TEXT NOT NULL,
+    baseline_of TEXT, runs_tests INTEGER NOT NULL, frontier INTEGER NOT NULL,
+    graded INTEGER, tested INTEGER, decided INTEGER, verdict TEXT
+);
+CREATE INDEX forks_by_source ON forks (source_id);
+CREATE INDEX forks_by_baseline ON forks (baseline_of);
 """
 
 

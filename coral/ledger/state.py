@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import re
 import sqlite3
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from coral.errors import Refused
+from coral.ledger.schema import NEVER
 from coral.spending import Spending
 from coral.text import one_line
 from coral.types import Attempt
@@ -37,6 +39,8 @@ class RunRow:
     """Time spent running, up to the last stop."""
     stop_reason: str | None
     stop_detail: str | None
+    revision: str | None
+    """A swarm's active one."""
     self_reported: bool | None
     """None until some grading has shown whether the grader can be fooled."""
 
@@ -65,52 +69,79 @@ class AgentRow:
     restored_by: str | None
     """The event that set its head back, until its next attempt."""
     packages: str | None
+    removed: int
+    root: str | None
+    composer: str | None
+    """The last commit whose composer worked."""
+    notice: str | None
+    session_scope: str
+    """The scope in whose home its session lies."""
 
 
 class State:
     def __init__(self, database: sqlite3.Connection) -> None:
         self.lock = threading.RLock()
+        self.scope = ""
         self._database = database
 
-    def _rows(self, query: str, *values: object) -> list[Any]:
+    def within(self, scope: str) -> State:
+        """The same state, with a Fork's agents and mailboxes."""
+        view = copy.copy(self)
+        view.scope = scope
+        return view
+
+    def revision_id(self) -> str | None:
+        return next((revision for (revision,) in self.rows("SELECT revision FROM run")), None)
+
+    def rows(self, query: str, *values: object) -> list[Any]:
         with self.lock:
             return self._database.execute(query, values).fetchall()
 
     def _attempts(self, rest: str, *values: object) -> list[Attempt]:
-        rows = self._rows(f"SELECT shown FROM attempts {rest}", *values)
+        rows = self.rows(f"SELECT shown FROM attempts {rest}", *values)
         return [Attempt(**json.loads(shown)) for (shown,) in rows]
 
     def run(self) -> RunRow:
-        row = list(self._rows(f"SELECT {', '.join(RunRow.__annotations__)} FROM run")[0])
+        row = list(self.rows(f"SELECT {', '.join(RunRow.__annotations__)} FROM run")[0])
         row[2], row[5], row[6] = (text and json.loads(text) for text in (row[2], row[5], row[6]))
         row[-1] = None if row[-1] is None else bool(row[-1])
         return RunRow(*row)
 
     def agents(self) -> list[AgentRow]:
         columns = ", ".join(AgentRow.__annotations__)
-        return [AgentRow(*row) for row in self._rows(f"SELECT {columns} FROM agents ORDER BY seq")]
+        query = f"SELECT {columns} FROM agents WHERE scope = ? AND NOT removed ORDER BY rowid"
+        return [AgentRow(*row) for row in self.rows(query, self.scope)]
 
     def agent(self, agent_id: str) -> AgentRow:
-        for row in self._rows(
-            f"SELECT {', '.join(AgentRow.__annotations__)} FROM agents WHERE id = ?", agent_id
+        for row in self.rows(
+            f"SELECT {', '.join(AgentRow.__annotations__)} FROM agents WHERE scope = ? AND id = ?",
+            self.scope,
+            agent_id,
         ):
             return AgentRow(*row)
         known = ", ".join(agent.id for agent in self.agents())
         raise Refused(f"This run has no agent '{one_line(agent_id)}'. Its agents: {known}.")
 
+    def heads(self) -> dict[str, str]:
+        return dict(
+            self.rows(
+                "SELECT id, head FROM agents WHERE scope = ? AND NOT removed ORDER BY rowid", self.scope
+            )
+        )
+
     def spending(self, subject: str) -> Spending:
-        rows = self._rows("SELECT * FROM spending WHERE subject = ?", subject)
+        rows = self.rows("SELECT * FROM spending WHERE subject = ?", subject)
         return Spending(*rows[0][1:]) if rows else Spending()
 
     def total(self, kind: Literal["real", "tune", "faulted"]) -> int:
         """How many attempts of a kind the run has had."""
-        return int(self._rows(f"SELECT total({kind}_attempts) FROM agents")[0][0])
+        return int(self.rows(f"SELECT total({kind}_attempts) FROM agents")[0][0])
 
     def grants(self) -> dict[str, str]:
-        return dict(self._rows("SELECT request, how FROM grants ORDER BY request"))
+        return dict(self.rows("SELECT request, how FROM grants ORDER BY request"))
 
     def refusals(self) -> list[tuple[str, str, str]]:
-        return self._rows("SELECT agent_id, target, reason FROM refusals")
+        return self.rows("SELECT agent_id, target, reason FROM refusals")
 
     def attempt(self, commit: str) -> Attempt | None:
         return next(iter(self._attempts("WHERE commit_hash = ?", commit)), None)
@@ -133,11 +164,11 @@ class State:
     def withheld(self, commit: str) -> dict[str, Any]:
         """The part of a result that is the operator's alone."""
         return dict(
-            json.loads(self._rows("SELECT withheld FROM attempts WHERE commit_hash = ?", commit)[0][0])
+            json.loads(self.rows("SELECT withheld FROM attempts WHERE commit_hash = ?", commit)[0][0])
         )
 
     def submission_event(self, commit: str) -> str:
-        return str(self._rows("SELECT event_id FROM attempts WHERE commit_hash = ?", commit)[0][0])
+        return str(self.rows("SELECT event_id FROM attempts WHERE commit_hash = ?", commit)[0][0])
 
     def pending(self) -> list[Attempt]:
         return self._attempts("WHERE pending ORDER BY seq")
@@ -177,39 +208,69 @@ class State:
 
     def commits_of(self, agent_id: str) -> list[str]:
         return [
-            commit
-            for (commit,) in self._rows("SELECT commit_hash FROM attempts WHERE agent_id = ?", agent_id)
+            commit for (commit,) in self.rows("SELECT commit_hash FROM attempts WHERE agent_id = ?", agent_id)
         ]
 
     def merits(self, agent_id: str | None, last: int = -1) -> list[float | None]:
         """Of an agent's graded real attempts, or of everyone's, oldest first. Larger is better."""
         whose = "agent_id = ?" if agent_id else "? IS NULL"
         query = f"SELECT merit FROM attempts WHERE {whose} AND +budget_class = 'real' AND NOT pending"
-        return [merit for (merit,) in self._rows(f"{query} ORDER BY seq DESC LIMIT ?", agent_id, last)][::-1]
+        return [merit for (merit,) in self.rows(f"{query} ORDER BY seq DESC LIMIT ?", agent_id, last)][::-1]
 
     def heartbeats(self, owner: str) -> dict[str, dict[str, Any] | None]:
-        rows = self._rows("SELECT name, action FROM heartbeats WHERE owner = ?", owner)
+        rows = self.rows("SELECT name, action FROM heartbeats WHERE owner = ?", owner)
         return {name: action and json.loads(action) for name, action in rows}
 
     def package_sets(self) -> dict[str, tuple[list[str], list[str]]]:
         """By key, what was asked for and what was installed."""
-        rows = self._rows("SELECT key, requirements, installed FROM package_sets")
+        rows = self.rows("SELECT key, requirements, installed FROM package_sets")
         return {key: (json.loads(asked), json.loads(installed)) for key, asked, installed in rows}
 
-    def mailbox(self, agent_id: str) -> list[dict[str, Any]]:
-        query = "SELECT envelope FROM mailbox JOIN events USING (seq) WHERE agent_id = ? ORDER BY seq"
-        return [json.loads(line) for (line,) in self._rows(f"{query} LIMIT {MAX_MAIL_A_TURN}", agent_id)]
+    def mailbox(self, agent_id: str, limit: int = MAX_MAIL_A_TURN) -> list[dict[str, Any]]:
+        query = (
+            "SELECT envelope FROM mailbox JOIN events USING (seq) "
+            "WHERE scope = ? AND agent_id = ? AND consumed = ? ORDER BY mailbox.seq LIMIT ?"
+        )
+        return [json.loads(line) for (line,) in self.rows(query, self.scope, agent_id, NEVER, limit)]
 
-    def mailbox_sizes(self) -> dict[str, int]:
-        return dict(self._rows("SELECT agent_id, count(*) FROM mailbox GROUP BY agent_id"))
+    def mailbox_sizes(self, at: int = NEVER - 1) -> dict[str, int]:
+        """Of those that hold anything, now or just after that event."""
+        waiting = "FROM mailbox m WHERE m.scope = a.scope AND agent_id = id AND consumed > ?2 AND m.seq <= ?2"
+        rows = self.rows(
+            f"SELECT id, (SELECT count(*) {waiting}) FROM agents a WHERE scope = ?1", self.scope, at
+        )
+        return {agent_id: size for agent_id, size in rows if size}
+
+    def event(self, seq: int) -> dict[str, Any] | None:
+        return next((json.loads(line) for line in self.event_lines(seq - 1, last=seq)), None)
+
+    def events_about(
+        self,
+        subject: str,
+        scope: str | None = None,
+        *,
+        after: int = 0,
+        last: int = NEVER,
+        count: int = -1,
+        newest: bool = False,
+    ) -> list[dict[str, Any]]:
+        """Oldest first, though `newest` counts from the end. With no scope, those of all."""
+        query = (
+            f"SELECT envelope FROM subjects s JOIN events USING (seq) WHERE subject = ? AND "
+            f"{'? IS NULL' if scope is None else 'scope = ?'} AND s.seq > ? AND s.seq <= ? "
+            f"ORDER BY s.seq {'DESC' * newest} LIMIT ?"
+        )
+        found = [json.loads(line) for (line,) in self.rows(query, subject, scope, after, last, count)]
+        return found[::-1] if newest else found
 
     def last_seq(self) -> int:
-        return int(self._rows("SELECT coalesce(max(seq), 0) FROM events")[0][0])
+        return int(self.rows("SELECT coalesce(max(seq), 0) FROM events")[0][0])
 
-    def event_lines(self, after: int = 0, event_type: str | None = None, last: int = 2**62) -> Iterator[str]:
+    def event_lines(self, after: int = 0, event_type: str | None = None, last: int = NEVER) -> Iterator[str]:
         """Envelopes as stored, a page at a time, so that a slow reader holds no lock."""
-        query = "SELECT seq, envelope FROM events WHERE seq > ? AND seq <= ? AND type = coalesce(?, type)"
-        while page := self._rows(query + " LIMIT 1000", after, last, event_type):
+        of_type = "type = ?" if event_type else "? IS NULL"
+        query = f"SELECT seq, envelope FROM events WHERE seq > ? AND seq <= ? AND {of_type} ORDER BY seq"
+        while page := self.rows(query + " LIMIT 1000", after, last, event_type):
             yield from (envelope for _, envelope in page)
             after = page[-1][0]
 

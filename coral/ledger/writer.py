@@ -3,20 +3,31 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import json
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
 from coral.errors import CoralError
 from coral.ledger import schema
-from coral.ledger.chain import Envelope, canonical, with_identity
+from coral.ledger.chain import Envelope, canonical, scope_of, with_identity
 from coral.ledger.events import Event
-from coral.ledger.reducer import reduce
 from coral.ledger.state import State
+from coral.ledger.storing import store
 
 Listener = Callable[[Event, Envelope], None]
+
+
+@dataclass
+class _Tip:
+    """What a ledger's views share."""
+
+    last: Envelope
+    uncommitted: list[tuple[Event, Envelope]] = field(default_factory=list)
+    listeners: list[tuple[str | None, Listener]] = field(default_factory=list)
 
 
 class Ledger:
@@ -25,70 +36,95 @@ class Ledger:
         self._database.execute("PRAGMA journal_mode = WAL")
         self._database.execute("PRAGMA synchronous = FULL")
         self.state = State(self._database)
-        self._listeners: list[Listener] = []
-        self._uncommitted: list[tuple[Event, Envelope]] = []
         last = next(self.state.event_lines(after=self.state.last_seq() - 1), None)
-        self._last: Envelope = json.loads(last) if last else {"seq": 0, "hash": None}
-        if last and with_identity(self._last) != self._last:
+        self._tip = tip = _Tip(json.loads(last) if last else {"seq": 0, "hash": None})
+        if last and with_identity(tip.last) != tip.last:
             raise CoralError(f"The last event of {path} was altered. `coral verify` checks all of them.")
 
     @classmethod
-    def create(cls, path: Path, actor: str, first: Sequence[Event]) -> None:
-        """Makes a ledger that appears whole, with its first events, or not at all."""
+    @contextlib.contextmanager
+    def create(cls, path: Path) -> Iterator[Ledger]:
+        """Makes a ledger that appears whole, with the events appended inside, or not at all."""
         draft = path.with_suffix(".draft")
         with contextlib.closing(sqlite3.connect(draft)) as database:
             database.executescript(f"BEGIN; {schema.SCHEMA} COMMIT;")
         with contextlib.closing(cls(draft)) as ledger, ledger.transaction():
-            for event in first:
-                ledger.append(event, actor)
+            yield ledger
         draft.rename(path)
 
-    def listen(self, listener: Listener) -> None:
-        """Listeners hear each event once it is durable, in order and under the lock, so must be quick."""
-        self._listeners.append(listener)
+    def within(self, scope: str) -> Ledger:
+        """The same ledger, for reading, appending and listening in a Fork."""
+        view = copy.copy(self)
+        view.state = self.state.within(scope)
+        return view
+
+    def listen(self, listener: Listener, *, everywhere: bool = False) -> Callable[[], None]:
+        """Listeners hear each event once it is durable, in order and under the lock, so must be quick.
+
+        Returns a function that ends the listening.
+        """
+        tip, entry = self._tip, (None if everywhere else self.state.scope, listener)
+
+        def stop() -> None:
+            with self.state.lock:
+                tip.listeners = [each for each in tip.listeners if each is not entry]
+
+        with self.state.lock:
+            tip.listeners = [*tip.listeners, entry]
+        return stop
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
         """What is read and appended inside is one atomic step."""
+        tip = self._tip
         with self.state.lock:
             if self._database.in_transaction:
                 yield
                 return
-            last = self._last
+            last = tip.last
             self._database.execute("BEGIN IMMEDIATE")
             try:
                 yield
                 self._database.commit()
             except BaseException:
-                self._last, self._uncommitted = last, []
+                tip.last, tip.uncommitted = last, []
                 self._database.rollback()
                 raise
-            committed, self._uncommitted = self._uncommitted, []
+            committed, tip.uncommitted = tip.uncommitted, []
             for event, envelope in committed:
-                for listener in self._listeners:
-                    listener(event, envelope)
+                for scope, listener in tip.listeners:
+                    if scope in (None, scope_of(envelope)):
+                        listener(event, envelope)
 
-    def append(self, event: Event, actor: str, causation: Sequence[str] = ()) -> Envelope:
+    def append(
+        self,
+        event: Event,
+        actor: str,
+        causation: Sequence[str] = (),
+        *,
+        correlation: str | None = None,
+        schema: str | None = None,
+    ) -> Envelope:
+        tip, scope = self._tip, self.state.scope
         with self.transaction():
+            optional = {"correlation": correlation, "swarmRevision": self.state.revision_id()}
             envelope = with_identity(
                 {
-                    "seq": self._last["seq"] + 1,
+                    "seq": tip.last["seq"] + 1,
                     "type": event.TYPE,
-                    "schema": f"{event.TYPE}@1",
+                    "schema": schema or f"{event.TYPE}@1",
                     "actor": actor,
-                    "scope": {"kind": "active"},
+                    "scope": {"kind": "fork", "forkId": scope} if scope else {"kind": "active"},
                     "causation": list(causation),
+                    **{name: value for name, value in optional.items() if value},
                     "data": event.model_dump(by_alias=True),
                     "recordedAt": datetime.now(UTC).isoformat(timespec="milliseconds"),
-                    "previousHash": self._last["hash"],
+                    "previousHash": tip.last["hash"],
                 }
             )
-            self._database.execute(
-                "INSERT INTO events VALUES (?, ?, ?)", (envelope["seq"], event.TYPE, canonical(envelope))
-            )
-            reduce(event, envelope, self._database)
-            self._last = envelope
-            self._uncommitted.append((event, envelope))
+            store(event, envelope, canonical(envelope), self._database)
+            tip.last = envelope
+            tip.uncommitted.append((event, envelope))
         return envelope
 
     def close(self) -> None:

@@ -12,7 +12,6 @@ from coral.ledger import events
 from coral.research import prompts
 from coral.research.agenda import ACTOR, Agenda
 from coral.sandbox import files
-from coral.sandbox.wire import Wire
 
 
 def migrate(context: RunContext, agenda: Agenda, agent_id: str) -> None:
@@ -38,9 +37,8 @@ def _post(context: RunContext, island: str, name: str, text: bytes) -> None:
     sender = files.FileSender(spool.write)
     sender.add_bytes(name, text)
     sender.finish()
-    spool.seek(0)
     with contextlib.suppress(OSError, RecursionError):  # Agents can make that impossible.
-        files.receive_files(Wire(spool.read, spool.write), str(context.folder.scope(island).notes))
+        files.unspool(spool, str(context.folder.scope(island).notes))
 
 
 def restore(

@@ -41,16 +41,19 @@ class PublicFolder:
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, fork: str = "") -> None:
+        """With a Fork's id, the agents' folders, their logs and the public folder are that Fork's."""
         self.path = path
+        self.scope_path = path / "forks" / fork if fork else path
         self.ledger = path / LEDGER
         self.lock_file = path / "coral.lock"
         self.origin = path / "origin"
+        self.seal = path / "ledger.seal"
         self.socket = path / "control.sock"
         self.log = path / "coral.log"
         self.console = path / "console.log"
-        self.agent_logs = path / "logs"
-        self.agents = path / "agents"
+        self.agent_logs = self.scope_path / "logs"
+        self.agents = self.scope_path / "agents"
         self.private = path / "private"
         self.grader_source = path / "grader"
         self.scratch = path / "tmp"
@@ -63,7 +66,7 @@ class RunFolder:
         self.packages = self.public.packages
 
     def scope(self, name: str) -> PublicFolder:
-        return PublicFolder(self.path / "scopes" / name if name else self.path / "public")
+        return PublicFolder(self.path / "scopes" / name if name else self.scope_path / "public")
 
     def history(self, island: str) -> Path:
         return self.path / "history" / f"{island or 'main'}.git"
@@ -81,6 +84,11 @@ class RunFolder:
             status = self.origin.lstat()
             return f"{status.st_ino}:{status.st_ctime_ns}"
         return None
+
+    def ledger_stamp(self) -> str:
+        """Changes whenever anything writes to the ledger."""
+        status, journal = self.ledger.stat(), Path(f"{self.ledger}-wal")
+        return f"{status.st_ino}:{status.st_ctime_ns}:{journal.stat().st_size if journal.exists() else 0}"
 
     def restamp(self) -> str:
         self.origin.unlink(missing_ok=True)

@@ -47,7 +47,7 @@ def attempt_table(attempts: Sequence[Attempt]) -> str:
             score_text(a),
             status_text(a),
             a.agent_id,
-            _moment(a.timestamp),
+            moment(a.timestamp),
             one_line(a.title),
         )
         for a in attempts
@@ -60,14 +60,14 @@ def attempt_text(attempt: Attempt, more: dict[str, Any] | None = None) -> str:
     more = more or {}
     metadata = {key: value for key, value in attempt.metadata.items() if key != "budget_class"}
     metrics = {} if set(attempt.scores) == {"eval"} else attempt.scores
-    fields = {
+    values = {
         "Commit": attempt.commit_hash,
         "Agent": attempt.agent_id,
         "Title": attempt.title,
         "Score": score_text(attempt),
         "Status": status_text(attempt),
         "Built on": (attempt.parent_hash or "")[:SHORT],
-        "Time": _moment(attempt.timestamp) + " UTC",
+        "Time": moment(attempt.timestamp) + " UTC",
         "Metrics": "\n".join(f"{one_line(name)} = {format_score(value)}" for name, value in metrics.items()),
         "Metadata": json.dumps(metadata, ensure_ascii=False) if metadata else "",
         "Feedback": attempt.feedback,
@@ -77,7 +77,7 @@ def attempt_text(attempt: Attempt, more: dict[str, Any] | None = None) -> str:
         "Logs": more.get("eval_logs", ""),
         "Details": more.get("diagnostics", ""),
     }
-    return _fields(fields) + (f"\n\n{inert(more['diff']).rstrip()}" if more.get("diff") else "")
+    return fields(values) + (f"\n\n{inert(more['diff']).rstrip()}" if more.get("diff") else "")
 
 
 def checks_text(checks: dict[str, Any]) -> str:
@@ -91,7 +91,7 @@ def checks_text(checks: dict[str, Any]) -> str:
 
     seen = [f"{kind}: {listed(names)}" for kind, names in checks["agents_see"].items() if names]
     empty, second = format_score(checks["empty_score"]), format_score(checks["second_score"])
-    return _fields(
+    return fields(
         {
             "Visible": "\n".join(["the task's description and tips, and each result's feedback", *seen]),
             "Private": listed(checks["private"]),
@@ -114,20 +114,31 @@ def checks_text(checks: dict[str, Any]) -> str:
     )
 
 
-def status_report(status: dict[str, Any]) -> str:
-    best, seed = (Attempt(**status[key]) if status[key] else None for key in ("best", "seed"))
+def heading(status: dict[str, Any]) -> dict[str, str]:
     state = {
         "running": "running",
         "stopped": f"stopped: {status['stop_detail']}",
         "interrupted": "interrupted; `coral resume` carries on",
+        "past": f"as it was after event {status.get('at')}, at {moment(str(status['stop_detail']))} UTC",
     }[status["state"]]
+    return {
+        "Swarm" if "swarm" in status else "Task": one_line(status["task"]),
+        "Run": status["run"],
+        "State": state,
+        "Time": "" if "at" in status else format_duration(status["seconds"]),
+    }
+
+
+def refusals_text(status: dict[str, Any]) -> str:
+    return "\n".join(f"{r['target']} for {r['agent_id']}: {r['reason']}" for r in status["refused"][:10])
+
+
+def status_report(status: dict[str, Any]) -> str:
+    best, seed = (Attempt(**status[key]) if status[key] else None for key in ("best", "seed"))
     pending = len(status["queue"])
     others = {"pending": pending, "not ranked": status["attempts"] - status["real_attempts"] - pending}
     summary = {
-        "Task": one_line(status["task"]),
-        "Run": status["run"],
-        "State": state,
-        "Time": format_duration(status["seconds"]),
+        **heading(status),
         "Attempts": ", ".join(
             [f"{status['attempts']:,}", *(f"{n:,} {what}" for what, n in others.items() if n)]
         ),
@@ -136,11 +147,9 @@ def status_report(status: dict[str, Any]) -> str:
         "Best": f"{score_text(best)} by {best.agent_id} at {best.commit_hash[:SHORT]}"
         if best
         else "none yet",
-        "Refused": "\n".join(
-            f"{r['target']} for {r['agent_id']}: {r['reason']}" for r in status["refused"][:10]
-        ),
+        "Refused": refusals_text(status),
     }
-    return f"{_fields(summary)}\n\n{agent_table(status['agents'], caveats(best) if best else [])}"
+    return f"{fields(summary)}\n\n{agent_table(status['agents'], caveats(best) if best else [])}"
 
 
 def spending_text(status: dict[str, Any]) -> str:
@@ -206,14 +215,14 @@ def run_table(statuses: Sequence[dict[str, Any]], verbose: bool) -> str:
     return table(("TASK", "RUN", "STATE", "AGENTS", "ATTEMPTS", "BEST", "TIME"), rows)
 
 
-def _fields(fields: dict[str, str]) -> str:
+def fields(values: dict[str, str]) -> str:
     """Later lines are indented, so that an agent's text cannot pass for another field."""
     return "\n".join(
         f"{name + ':':<10}{textwrap.indent(inert(text).strip(), ' ' * 10).lstrip()}"
-        for name, text in fields.items()
+        for name, text in values.items()
         if text
     )
 
 
-def _moment(timestamp: str) -> str:
+def moment(timestamp: str) -> str:
     return timestamp[:19].replace("T", " ")

@@ -6,7 +6,6 @@ import contextlib
 import re
 import time
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -15,10 +14,12 @@ from coral.ledger import schema
 from coral.ledger.state import State
 from coral.runs.finding import all_runs, find_run
 from coral.runs.folder import RunFolder
-from coral.runs.trajectory import Entry, read_entries
+from coral.runs.status import status_at, status_of
+from coral.runs.trajectory import Entry, entries_of_turn, read_entries
 from coral.types import Attempt
 
 if TYPE_CHECKING:
+    from coral.progress import Progress
     from coral.runs.library import Library
 
 _STARTING_SECONDS = 30
@@ -39,7 +40,10 @@ class Run:
     def __exit__(self, *_: object) -> None:
         self.state.close()
 
-    def status(self) -> dict[str, Any]:
+    def status(self, at: int | None = None) -> dict[str, Any]:
+        """Now, or just after the event with that sequence number."""
+        if at is not None:
+            return status_at(self.folder, self.state, at)
         activity = None
         if self.folder.is_live():
             try:
@@ -68,7 +72,7 @@ class Run:
         self, after: int = 0, event_type: str | None = None, *, follow: bool = False
     ) -> Iterator[str]:
         if event_type:
-            from coral.ledger.events import EVENT_TYPES
+            from coral.ledger.storing import EVENT_TYPES
 
             if event_type not in EVENT_TYPES:
                 raise CoralError(f"There is no event type {event_type}. There are: {', '.join(EVENT_TYPES)}.")
@@ -102,9 +106,13 @@ class Run:
     def restart_agent(self, agent_id: str, session: Literal["fork", "new"] | None = None) -> None:
         self._ask("steer", agent=agent_id, held=False, session=session)
 
-    def trajectory(self, agent_id: str, turn: str = "", *, follow: bool = False) -> Iterator[Entry]:
+    def trajectory(
+        self, agent_id: str, turn: str = "", *, follow: bool = False, fork: str = ""
+    ) -> Iterator[Entry]:
         """An agent's steps, or those of the turn whose id starts with `turn`."""
-        path = self.folder.trajectory(self.state.agent(agent_id).id)
+        path = RunFolder(self.folder.path, fork).trajectory(self.state.within(fork).agent(agent_id).id)
+        if turn and not follow:
+            return entries_of_turn(path, turn)
         entries = read_entries(path, lambda: follow and self.folder.is_live())
         return (entry for entry in entries if entry["turn"].startswith(turn))
 
@@ -141,7 +149,14 @@ class Run:
             "faults": faults,
         }
 
-    def _ask(self, op: str, patience: float = _STARTING_SECONDS, **request: object) -> dict[str, Any]:
+    def _ask(
+        self,
+        op: str,
+        patience: float = _STARTING_SECONDS,
+        progress: Progress | None = None,
+        **request: object,
+    ) -> dict[str, Any]:
+        """With `progress`, the answer may take any time."""
         import socket
 
         from coral.sandbox.wire import Wire
@@ -149,12 +164,16 @@ class Run:
         give_up = time.monotonic() + patience
         while self.folder.is_live():
             with socket.socket(socket.AF_UNIX) as connection, self.folder.socket_address() as address:
-                connection.settimeout(patience or 2)
+                connection.settimeout(None if progress else patience or 2)
                 if connection.connect_ex(address) == 0:
                     with contextlib.suppress(OSError):
                         wire = Wire(connection.recv, connection.sendall)
                         wire.send(op=op, **request)
-                        return wire.receive()
+                        said = None
+                        while "progress" in (answer := wire.receive()):
+                            if progress and said != answer["progress"]:
+                                progress.step(said := answer["progress"])
+                        return answer
                     raise CoralError(f"The run {self.folder.path} did not answer. See `coral status`.")
             if time.monotonic() >= give_up:
                 raise CoralError(
@@ -167,52 +186,6 @@ class Run:
             else "`coral resume` starts it again"
         )
         raise CoralError(f"The run {self.folder.path} is not running. {fix}.")
-
-
-def status_of(folder: RunFolder, state: State, activity: dict[str, Any] | None) -> dict[str, Any]:
-    """`activity` is what only a live host knows: each agent's state, and the commits being graded."""
-    with state.lock:
-        run, agents, mail, pending = state.run(), state.agents(), state.mailbox_sizes(), state.pending()
-        best, seed, refusals = state.best(), state.attempt(run.seed), state.refusals()
-    seconds = run.seconds
-    if run.started_at:
-        seconds += unrecorded_seconds(folder, run.started_at, live=activity is not None)
-    return {
-        "run": str(folder.path),
-        "id": run.id,
-        "task": run.definition["task"]["name"],
-        "created_at": run.created_at,
-        "state": "running" if activity else "stopped" if run.stop_reason else "interrupted",
-        "stop_reason": run.stop_reason,
-        "stop_detail": run.stop_detail,
-        "seconds": round(seconds, 3),
-        "attempts": sum(agent.attempts for agent in agents),
-        "real_attempts": sum(agent.real_attempts for agent in agents),
-        "spent": vars(state.spending("run")),
-        "caps": run.caps,
-        "seed": seed and vars(seed),
-        "best": best and vars(best),
-        "agents": [
-            {
-                **vars(agent),
-                "spent": vars(state.spending(f"agent/{agent.id}")),
-                "mail": mail.get(agent.id, 0),
-                "state": activity["agents"].get(agent.id, "starting") if activity else "stopped",
-            }
-            for agent in agents
-        ],
-        "queue": [
-            {**vars(attempt), "grading": bool(activity and attempt.commit_hash in activity["grading"])}
-            for attempt in pending
-        ],
-        "refused": [dict(zip(("agent_id", "target", "reason"), row, strict=True)) for row in refusals],
-    }
-
-
-def unrecorded_seconds(folder: RunFolder, started_at: str, *, live: bool) -> float:
-    """How long the current host has run. It touches its lock as it goes, so a killed one is timed too."""
-    until = time.time() if live else folder.lock_file.stat().st_mtime
-    return max(0.0, until - datetime.fromisoformat(started_at).timestamp())
 
 
 def statuses(task: str | None = None, count: int | None = None) -> list[dict[str, Any]]:

@@ -59,6 +59,17 @@ def read_entries(path: Path, is_live: Callable[[], bool] = bool) -> Iterator[Ent
                 time.sleep(0.1)
 
 
+def entries_of_turn(path: Path, turn: str) -> Iterator[Entry]:
+    """Of the turn whose id starts so. No other line is parsed."""
+    mark = b'"turn": ' + json.dumps(turn).encode()[:-1]
+    for name in (f"{path}.1", path):
+        with contextlib.suppress(FileNotFoundError), open(name, "rb") as file:
+            for line in file:
+                if line.find(mark, 0, 100) >= 0:
+                    with contextlib.suppress(ValueError):
+                        yield json.loads(line)
+
+
 def _whole_lines(file: IO[bytes]) -> Iterator[Entry]:
     while (line := file.readline()).endswith(b"\n"):
         with contextlib.suppress(ValueError):  # A full disk can leave half a line.

@@ -3,15 +3,15 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from coral.errors import Refused
 from coral.sandbox import files
-from coral.sandbox.wire import Wire
 from coral.store import packs
 from coral.store.git import CONTENT, LISTING, Git, GitError, require_untouched
 
@@ -38,7 +38,7 @@ class GitStore:
     def __init__(self, path: Path) -> None:
         require_untouched(path)
         self.path = path
-        self._git = Git(path)
+        self.git = Git(path)
 
     def admit(
         self,
@@ -57,12 +57,7 @@ class GitStore:
         """
         count = packs.count_objects(pack, limit)
         with tempfile.TemporaryDirectory(dir=quarantine) as incoming:
-            os.mkdir(f"{incoming}/pack")
-            git = Git(
-                self.path,
-                GIT_OBJECT_DIRECTORY=incoming,
-                GIT_ALTERNATE_OBJECT_DIRECTORIES=c_quote(str(self.path / "objects")),
-            )
+            git = self.quarantined(Path(incoming))
             try:
                 unpack = ("unpack-objects", "-q") if count < _UNPACK_LIMIT else ("index-pack", "--stdin")
                 git.run(*unpack, "--strict", feed=pack, bound=CONTENT)
@@ -81,6 +76,12 @@ class GitStore:
                 store.link_objects(Path(incoming))
         return history[1:]
 
+    def quarantined(self, folder: Path) -> Git:
+        """Git that reads this store, but writes its objects in the folder."""
+        (folder / "pack").mkdir(exist_ok=True)
+        alternates = c_quote(str(self.path / "objects"))
+        return Git(self.path, GIT_OBJECT_DIRECTORY=str(folder), GIT_ALTERNATE_OBJECT_DIRECTORIES=alternates)
+
     def link_objects(self, incoming: Path) -> None:
         folders = {self.path / "objects"}
         # An index makes its pack visible, so it comes last.
@@ -98,40 +99,46 @@ class GitStore:
         """Gives it these commits and their history. It has the commit `known` already."""
         wanted = "".join(f"{commit}\n" for commit in (*commits, f"^{known}")).encode()
         with tempfile.TemporaryFile(dir=scratch) as pack:
-            with self._git.stream(
+            with self.git.stream(
                 "pack-objects", "--revs", "--window=0", "-q", "--stdout", feed=wanted
             ) as output:
                 shutil.copyfileobj(output, pack)
-            other._git.run("index-pack", "--stdin", feed=pack)
+            other.git.run("index-pack", "--stdin", feed=pack)
         sync(other.path / "objects/pack")
 
+    def find_commit(self, prefix: str) -> str | None:
+        if not re.fullmatch("[0-9a-f]{4,40}", prefix):
+            return None
+        found = (
+            self.git.run("cat-file", "--batch-check", feed=f"{prefix}^{{commit}}\n".encode()).decode().split()
+        )
+        return found[0] if found[1] == "commit" else None
+
     def descends(self, commit: str, ancestor: str) -> bool:
-        return not self._git.run("rev-list", "-1", ancestor, f"^{commit}", "--")
+        return not self.git.run("rev-list", "-1", ancestor, f"^{commit}", "--")
 
     def read(self, commit: str, path: str) -> bytes | None:
         """The start of a file in a commit."""
-        with self._git.stream("cat-file", "--batch", feed=f"{commit}:{path}\n".encode()) as output:
+        with self.git.stream("cat-file", "--batch", feed=f"{commit}:{path}\n".encode()) as output:
             header = output.readline().split()
             return output.read(min(int(header[2]), MAX_DIFF)) if header[1:2] == [b"blob"] else None
 
     def mentions(self, commit: str, pattern: str, files: str) -> bool:
         with contextlib.suppress(GitError):  # It exits 1 when there is no match.
-            self._git.run("grep", "--quiet", "-E", pattern, commit, "--", files)
+            self.git.run("grep", "--quiet", "-E", pattern, commit, "--", files)
             return True
         return False
 
     def changes(self, base: str, commit: str) -> list[Change]:
         """Removals first, so that a file can take a folder's place."""
-        return [] if base == commit else _changes(self._git, base, commit)
+        return [] if base == commit else _changes(self.git, base, commit)
 
     def send(self, changes: Sequence[Change], sender: files.FileSender) -> None:
         for change in changes:
             if not change.blob:
                 sender.add(change.kind, change.path)
         if with_content := [change for change in changes if change.blob]:
-            with self._git.stream(
-                "cat-file", "--batch", "--buffer", feed=_blob_names(with_content)
-            ) as output:
+            with self.git.stream("cat-file", "--batch", "--buffer", feed=_blob_names(with_content)) as output:
                 for change in with_content:
                     header = output.readline().split()
                     if len(header) != 3:
@@ -140,16 +147,31 @@ class GitStore:
                     output.read(1)
         sender.finish()
 
-    def write_files(self, base: str, commit: str, folder: Path) -> None:
+    def write_files(
+        self, base: str, commit: str, folder: Path, keep_link: Callable[[str, str], bool] = files.inner_link
+    ) -> None:
         """Brings a folder that holds `base` to `commit`. Links that would lead out of it are left out."""
         with tempfile.TemporaryFile(dir=folder) as spool:
             self.send(self.changes(base, commit), files.FileSender(spool.write))
-            spool.seek(0)
-            files.receive_files(Wire(spool.read, spool.write), str(folder), keep_link=files.inner_link)
+            files.unspool(spool, str(folder), keep_link)
+
+    def show_head(self, folder: Path, commit: str) -> None:
+        """Keeps a folder at a commit, which a file beside it names."""
+        marker = folder.with_name(f"{folder.name}.commit")
+        held = marker.read_text().strip() if marker.exists() else ""
+        if held != commit:
+            # The marker is absent while the files change, so a half-written folder is begun again.
+            marker.unlink(missing_ok=True)
+            if len(held) != len(commit):
+                held = EMPTY_TREE
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+            self.write_files(held, commit, folder)
+            marker.write_text(commit + "\n")
 
     def diff(self, base: str | None, commit: str) -> str:
         revisions = ("--end-of-options", base or EMPTY_TREE, commit)
-        with self._git.stream("diff-tree", "--patch", "--stat", "-M", *revisions, bound=CONTENT) as output:
+        with self.git.stream("diff-tree", "--patch", "--stat", "-M", *revisions, bound=CONTENT) as output:
             patch = output.read(MAX_DIFF + 1)
         cut = "\n[The diff is cut here, at 2 MiB.]\n" if len(patch) > MAX_DIFF else ""
         return patch[:MAX_DIFF].decode(errors="replace") + cut
@@ -166,18 +188,18 @@ class GitStore:
         (self.path / "refs" / name).unlink(missing_ok=True)
 
     def create_branch(self, name: str, commit: str, *, force: bool) -> None:
-        self._git.run("branch", *(["--force"] if force else []), "--", name, commit)
+        self.git.run("branch", *(["--force"] if force else []), "--", name, commit)
 
     def faults(self, commits: Iterable[str]) -> Iterator[str]:
         """What is wrong with these commits, or with any object's content."""
         try:
             names = "".join(f"{commit}\n" for commit in commits).encode()
             for line in (
-                self._git.run("cat-file", "--batch-check", "--buffer", feed=names).decode().splitlines()
+                self.git.run("cat-file", "--batch-check", "--buffer", feed=names).decode().splitlines()
             ):
                 if line.split()[1] != "commit":
                     yield f"commit {line.split()[0]}: it is not in the store"
-            self._git.run("fsck", "--full", "--no-dangling", "--no-progress")
+            self.git.run("fsck", "--full", "--no-dangling", "--no-progress")
         except GitError as error:
             yield f"the Git store: {error}"
 

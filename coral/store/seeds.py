@@ -78,23 +78,57 @@ def import_seed(
 
     `withheld(folder)` tells which paths under either folder to leave out.
     """
-    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as script:
-        make_bare_repository(Path(scratch))
-        git = Git(Path(scratch))
-        writer = _ImportScript(script)
-        source = Repository.at(repo) if repo else None
+
+    def fill(git: Git, writer: _ImportScript, scratch: Path) -> None:
+        source, loose = Repository.at(repo) if repo else None, [repo, overlay]
         if repo and source and (head := source.commit()):
-            Path(scratch, "objects/info/alternates").write_bytes(
+            (scratch / "objects/info/alternates").write_bytes(
                 os.fsencode(c_quote(str(source.common / "objects")))
             )
-            excluded = withheld(repo)
+            excluded, loose = withheld(repo), [overlay]
             for mode, blob, size, path in _committed_files(git, head, repo):
                 if not excluded(repo / path):
                     writer.add_blob(path, mode, blob, size)
-            repo = None
-        for folder in filter(None, (repo, overlay)):
+        for folder in filter(None, loose):
             for path in _loose_files(git, folder, withheld(folder)):
                 writer.add_file(path, folder / path)
+
+    commit = _import(store, fill)
+    store.set_ref("heads/seed", commit)
+    return commit
+
+
+def workspace_files(folder: Path, within: str = "") -> Iterator[str]:
+    """Those of an agent's seed, which may hold nothing but files and folders."""
+    for entry in sorted(os.scandir(folder / within), key=lambda entry: entry.name):
+        path = within + entry.name
+        if entry.name in (".git", *_IGNORED):
+            continue
+        if entry.is_dir(follow_symlinks=False) and is_storable(path):
+            yield from workspace_files(folder, path + "/")
+        elif entry.is_file(follow_symlinks=False) or not is_storable(path):
+            yield path
+        else:
+            raise CoralError(
+                f"{entry.path} is a link or a special file. A seed holds only files and folders."
+            )
+
+
+def import_workspace(store: GitStore, folder: Path) -> str:
+    """Makes an agent's seed a root commit. What is under bin/ becomes executable."""
+
+    def fill(_git: Git, writer: _ImportScript, _scratch: Path) -> None:
+        for path in workspace_files(folder):
+            writer.add_file(path, folder / path, executable=path.startswith("bin/"))
+
+    return _import(store, fill)
+
+
+def _import(store: GitStore, fill: Callable[[Git, _ImportScript, Path], None]) -> str:
+    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as script:
+        make_bare_repository(Path(scratch))
+        git = Git(Path(scratch))
+        fill(git, _ImportScript(script), Path(scratch))
         script.write(b"\nget-mark :1\n")
         commit = git.run("fast-import", "--quiet", "--depth=0", feed=script).decode().strip()
         with git.stream(
@@ -103,9 +137,8 @@ def import_seed(
             script.seek(0)
             script.truncate()
             shutil.copyfileobj(out, script)
-        Git(store.path).run("index-pack", "--stdin", feed=script)
+        store.git.run("index-pack", "--stdin", feed=script)
     sync(store.path / "objects/pack")
-    store.set_ref("heads/seed", commit)
     return commit
 
 
@@ -158,7 +191,7 @@ class _ImportScript:
             raise CoralError(f"The seed has a path that Git cannot hold: {path[:200]!r}. Rename it.")
         self._file.write(os.fsencode(f"M {mode} {blob} {c_quote(path)}\n"))
 
-    def add_file(self, path: str, source: Path) -> None:
+    def add_file(self, path: str, source: Path, executable: bool = False) -> None:
         status = source.lstat()
         if stat.S_ISLNK(status.st_mode):
             self._add_content(path, _LINK, os.readlink(os.fsencode(source)))
@@ -166,7 +199,9 @@ class _ImportScript:
             raise _too_large()
         elif stat.S_ISREG(status.st_mode):
             self._add_content(
-                path, "100755" if status.st_mode & stat.S_IXUSR else "100644", source.read_bytes()
+                path,
+                "100755" if executable or status.st_mode & stat.S_IXUSR else "100644",
+                source.read_bytes(),
             )
 
     def _add_content(self, path: str, mode: str, content: bytes) -> None:

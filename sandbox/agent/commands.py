@@ -29,22 +29,24 @@ class Commands:
 
     def run(self, arguments: list[str]) -> int:
         try:
-            words = [os.fsencode(word).decode(errors="replace") for word in arguments]
-            options = parse(words)
-            workdir = options.pop("workdir") or paths.WORKSPACE
-            if not paths.is_within(os.path.realpath(os.path.join(self._cwd, workdir)), paths.WORKSPACE):
-                raise Refused(f"Your worktree is {paths.WORKSPACE}; --workdir cannot name another.")
-            if not 0 <= (options.get("timeout") or 0) <= 10**9:
-                raise Refused("--timeout takes a number of seconds.")
-            self._worktree.mend()
-            command: Callable[..., int] = getattr(self, "_" + options.pop("command"))
-            return command(**options)
+            return self._dispatch([os.fsencode(word).decode(errors="replace") for word in arguments])
         except Help as text:
             self._say(str(text).rstrip())
             return 0
         except (Refused, OSError) as error:
             self._say(f"coral: {error}", error=True)
             return 1
+
+    def _dispatch(self, words: list[str]) -> int:
+        options = parse(words)
+        workdir = options.pop("workdir") or paths.WORKSPACE
+        if not paths.is_within(os.path.realpath(os.path.join(self._cwd, workdir)), paths.WORKSPACE):
+            raise Refused(f"Your worktree is {paths.WORKSPACE}; --workdir cannot name another.")
+        if not 0 <= (options.get("timeout") or 0) <= 10**9:
+            raise Refused("--timeout takes a number of seconds.")
+        self._worktree.mend()
+        command: Callable[..., int] = getattr(self, "_" + options.pop("command"))
+        return command(**options)
 
     def _eval(
         self, message: str, agent: str | None, wait: bool, tune: bool, timeout: float | None, json: bool

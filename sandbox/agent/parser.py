@@ -17,7 +17,7 @@ class Help(Exception):
     pass
 
 
-class _Parser(argparse.ArgumentParser):
+class Parser(argparse.ArgumentParser):
     """Raises instead of printing and exiting, since it runs inside the supervisor."""
 
     def error(self, message: str) -> NoReturn:
@@ -27,11 +27,11 @@ class _Parser(argparse.ArgumentParser):
         raise Help(self.format_help())
 
 
-def _build_parser() -> _Parser:
-    parser = _Parser(prog="coral", description="Submit your work and read the team's.")
+def _build_parser() -> Parser:
+    parser = Parser(prog="coral", description="Submit your work and read the team's.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str, *, takes_hash: bool = False, json: bool = True) -> _Parser:
+    def command(name: str, summary: str, *, takes_hash: bool = False, json: bool = True) -> Parser:
         added = commands.add_parser(name, help=summary, description=summary)
         if takes_hash:
             added.add_argument("hash", help="an attempt's commit hash, or the start of one")

@@ -8,6 +8,7 @@ import socket
 
 from coral.errors import Refused
 from coral.sandbox import files, paths
+from coral.sandbox.agent.turns import turn_handlers
 from coral.sandbox.agent.worktree import Worktree
 from coral.sandbox.channel import start_thread
 from coral.sandbox.packages import use_packages
@@ -23,8 +24,11 @@ if TYPE_CHECKING:
 def agent_handlers(channel: Channel, processes: Processes) -> Handlers:
     worktree = Worktree(processes)
 
-    def answer(connection: socket.socket) -> None:
-        from coral.sandbox.agent.commands import Commands
+    def answer(connection: socket.socket, swarm: bool) -> None:
+        if swarm:
+            from coral.sandbox.agent.swarm_commands import SwarmCommands as Commands
+        else:
+            from coral.sandbox.agent.commands import Commands  # type: ignore[assignment]
 
         def reply(value: int | tuple[bool, bytes]) -> None:
             try:
@@ -36,9 +40,9 @@ def agent_handlers(channel: Channel, processes: Processes) -> Handlers:
             cwd, arguments = marshal.load(request)
             reply(Commands(channel, worktree, cwd, lambda error, data: reply((error, data))).run(arguments))
 
-    def accept_forever(listener: socket.socket) -> None:
+    def accept_forever(listener: socket.socket, swarm: bool) -> None:
         while True:
-            start_thread(answer, listener.accept()[0])
+            start_thread(answer, listener.accept()[0], swarm)
 
     def prepare(stream: Stream, request: Message) -> None:
         os.environ.update(request["env"])
@@ -63,7 +67,7 @@ def agent_handlers(channel: Channel, processes: Processes) -> Handlers:
         listener = socket.socket(socket.AF_UNIX)
         listener.bind(paths.AGENT_SOCKET)
         listener.listen(128)
-        start_thread(accept_forever, listener)
+        start_thread(accept_forever, listener, request["swarm"])
         stream.send()
 
     def furnish(stream: Stream, request: Message) -> None:
@@ -78,7 +82,7 @@ def agent_handlers(channel: Channel, processes: Processes) -> Handlers:
         worktree.detach()
         stream.send()
 
-    return {"prepare": prepare, "furnish": furnish, "detach": detach}
+    return {"prepare": prepare, "furnish": furnish, "detach": detach, **turn_handlers(worktree, processes)}
 
 
 def _link(path: str, target: str) -> None:

@@ -63,10 +63,7 @@ class Worktree:
     def prepare(self, head: str, branch: str, uncommitted: list[str]) -> None:
         """Makes the clone, or mends one that a kill damaged. Its files are kept."""
         self._head, self._branch, self._uncommitted = head, branch, uncommitted
-        for folder in (_GIT, _GIT + "/refs/heads/" + os.path.dirname(branch)):
-            for name in os.listdir(folder) if os.path.isdir(folder) else ():
-                if name.endswith(".lock"):
-                    os.unlink(f"{folder}/{name}")
+        self._unlock()
         self.is_new = not os.path.exists(_CHECKED_OUT) and not os.path.exists(_LAST_SHARED)
         if os.path.exists(_LAST_SHARED):
             self._write_excludes()
@@ -176,6 +173,49 @@ class Worktree:
         self.git("reset", "--hard", "--quiet", commit)
         setup_output.restore_missing()
         return dirty
+
+    def set_aside(self, turn: str) -> tuple[str, str | None]:
+        """Returns HEAD, and a commit with the uncommitted work that was taken out of the worktree."""
+        self.mend()
+        try:
+            head, dirty = self._status()
+        except Refused:  # Whatever the agent did to its clone, its files are still there.
+            import shutil
+
+            shutil.rmtree(_GIT, ignore_errors=True)
+            self.mend()
+            head, dirty = self._status()
+        if not dirty:
+            return head, None
+        self._unlock()
+        self._stage()
+        kept = self.git(
+            "commit-tree", "-p", head, "-m", f"Uncommitted in turn {turn}", self.git("write-tree")
+        )
+        self.return_to(head, kept, turn)
+        return head, kept
+
+    def return_to(self, commit: str, left: str | None, turn: str) -> None:
+        """`left` gets a ref, so that Git keeps it."""
+        if left:
+            self._unlock()
+            self.git("update-ref", f"refs/discarded/{turn}/{left[:12]}", left)
+            for operation in ("rebase", "cherry-pick"):
+                self.git(operation, "--quit", allow=128)
+            self.git("checkout", "--quiet", "--force", "-B", self._branch, commit)
+
+    def _status(self) -> tuple[str, bool]:
+        options = ("--porcelain=v2", "--branch", "--no-ahead-behind", "--untracked-files=normal")
+        lines = self.git("status", *options).split("\n")
+        if not (head := re.fullmatch("# branch.oid ([0-9a-f]{40})", lines[0])):
+            raise Refused("HEAD names no commit")
+        return head[1], not all(line.startswith("#") for line in lines)
+
+    def _unlock(self) -> None:
+        for folder in (_GIT, _GIT + "/refs/heads/" + os.path.dirname(self._branch)):
+            for name in os.listdir(folder) if os.path.isdir(folder) else ():
+                if name.endswith(".lock"):
+                    os.unlink(f"{folder}/{name}")
 
 
 def _literal(path: str) -> str:

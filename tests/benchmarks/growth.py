@@ -49,3 +49,30 @@ def grow(path, attempts):
             (folder.public.attempts / f"{head}.json").write_text(as_json(ledger.state.attempt(head)))
             store.set_ref(f"attempts/{head}", head)
     return head
+
+
+def grow_swarm(path, total):
+    """Exchanges between the first two agents."""
+    folder = RunFolder(path)
+    with contextlib.closing(Ledger(folder.ledger)) as ledger, ledger.transaction():
+        heads = ledger.state.heads()
+        first, second = list(heads)[:2]
+        while (number := ledger.state.last_seq()) < total:
+            text = f"Please look into item {number}, and say what you find. " * 4
+            cause = ledger.append(
+                events.MessageSent.of_text("human/operator", [first], text), "human/operator"
+            )
+            thread = cause["id"]
+            for agent in (first, second):
+                turn = events.TurnRecorded(
+                    turn_id=f"{number}-{agent}",
+                    agent_id=agent,
+                    input_event_ids=[cause["id"]],
+                    outcome="completed",
+                    seconds=1,
+                    workspace_commit=heads[agent],
+                )
+                cause = ledger.append(turn, "agent/runtime", [cause["id"]], correlation=thread)
+                if agent == first:
+                    message = events.MessageSent.of_text(f"agent/{first}", [second], text)
+                    cause = ledger.append(message, f"agent/{first}", [cause["id"]], correlation=thread)

@@ -14,9 +14,10 @@ from pathlib import Path
 import docker
 
 from coral.text import count, table
-from tests.benchmarks.growth import grow
+from tests.benchmarks.growth import grow, grow_swarm
 from tests.benchmarks.streams import time_first_byte
 from tests.lab import Lab, eventually
+from tests.swarms import LiveSwarm, definition, member
 
 NO_OP = "def evaluate(self):\n    return 1.0"
 CALLS = "def evaluate(self):\n    return len(self.submission.call('solution.py', 'solve', 'abc'))"
@@ -96,6 +97,44 @@ def time_evals(run, pause, count=25):
 def bench_eval(lab):
     spent, floor = time_evals(lab.start(lab.task(NO_OP)), 0.5)
     record("eval, no-op grader, 0.5 s apart", spent, "ms", floor, "100 ms, 2x", spent <= min(100, 2 * floor))
+
+
+def time_turns(swarm, count=40):
+    """From a message's sending until its turn is on disk. The floor is the harness, run alone in the sandbox."""
+
+    def once():
+        time.sleep(0.2)
+        started, last = time.perf_counter(), swarm.api.state.last_seq()
+        swarm.api.send(["b"], "hello")
+        while swarm.api.state.last_seq() < last + 2:
+            time.sleep(0.0005)
+        return (time.perf_counter() - started) * 1000
+
+    script = "import subprocess, timeit; print(1000 * min(timeit.repeat(lambda: subprocess.run('true'), number=1)))"
+    floor = float(swarm.do("a", f'python -c "{script}"'))
+    spent = statistics.median(once() for _ in range(count))
+    assert swarm.turns("b")[-1]["outcome"] == "completed" and "composerFault" not in swarm.turns("b")[-1]
+    return spent - floor, floor
+
+
+def bench_turn(lab):
+    agents = ["a", member("b", options={"command": ["true"]})]
+    typescript = {"agents/b/context.py": None, "agents/b/context.ts": "export default (_: unknown) => [];"}
+    for title, files in (("context.ts", typescript), ("context.py", None)):
+        swarm = LiveSwarm(lab, definition(agents), files)
+        spent, floor = time_turns(swarm)
+        record(
+            f"message to recorded turn less the harness, {title}", spent, "ms", floor, "23 ms", spent <= 23
+        )
+        swarm.stop()
+    grow_swarm(swarm.path, 100_000)
+    swarm.start()
+    spent, floor = time_turns(swarm)
+    record("the same at 100,000 events", spent, "ms", floor, "23 ms", spent <= 23)
+    bare = median_ms(lambda: subprocess.run([sys.executable, "-c", "pass"]))
+    for command in (["status"], ["status", "--at", 50_000], ["proposals"]):
+        spent = median_ms(lambda command=command: swarm.coral(*command))
+        record(f"coral {' '.join(map(str, command))} at 100,000 events", spent, "ms", bare)
 
 
 def bench_call(lab):

@@ -23,7 +23,9 @@ def open_new(path, direction="maximize"):
         stamp="s",
         definition={"grader": {"direction": direction}},
     )
-    Ledger.create(path, "host", [created, events.WorkspaceInitialized(agent_id="a", commit=SEED)])
+    with Ledger.create(path) as first:
+        for event in (created, events.WorkspaceInitialized(agent_id="a", commit=SEED)):
+            first.append(event, "host")
     return contextlib.closing(Ledger(path))
 
 

@@ -1,0 +1,162 @@
+"""A swarm's definition, as a snapshot or a Proposal gives it. docs/snapshots.md describes each key."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonValue
+from pydantic.alias_generators import to_camel
+
+from coral.blueprint.agents import MAX_AGENTS, Assignment, Model, RuntimeOptions
+from coral.blueprint.sandbox import SandboxSection
+from coral.blueprint.section import Section, Text, Whole, Word, lower, matching
+from coral.harnesses import HARNESSES, canonical_name
+
+LISTS = ("agents", "routes", "plugins", "pluginIngress", "tests")
+MAX_TEST_DELIVERIES = 100
+
+# An id names a folder and a Git ref, and `agent/runtime` is the host's own name in the ledger.
+Id = Annotated[
+    str,
+    matching(
+        r"(?!.*\.\.|.*\.(lock|commit)?\Z|runtime\Z)[A-Za-z0-9_-][A-Za-z0-9._-]{0,63}",
+        "up to 64 letters, digits, `.`, `_` and `-`, with no `..`, no dot at either end, no `.lock` or "
+        "`.commit` at its end, and not `runtime`",
+    ),
+]
+
+
+def _known_harness(name: str) -> str:
+    if canonical_name(name) not in HARNESSES:
+        raise ValueError(f"should be one of {', '.join(HARNESSES).replace('_', '-')}")
+    return name
+
+
+class Entry(Section):
+    model_config = ConfigDict(alias_generator=to_camel)
+
+
+class Member(Entry):
+    id: Id
+    harness: Annotated[str, AfterValidator(_known_harness)]
+    model: Model = ""
+    effort: Word = ""
+    turn_policy: Annotated[Literal["single-event", "batch-events"], BeforeValidator(lower)]
+    options: RuntimeOptions = Field(default_factory=RuntimeOptions)
+
+    @property
+    def assignment(self) -> Assignment:
+        return Assignment(
+            runtime=self.harness, model=self.model, effort=self.effort, runtime_options=self.options
+        )
+
+
+class Route(Entry):
+    sender: str = Field(alias="from")
+    to: str
+
+
+class Plugin(Entry):
+    id: Id
+    command: Id
+    commit: Annotated[str, matching(r"[0-9a-f]{40}|[0-9a-f]{64}", "40 or 64 lowercase hex digits")]
+    exposed_to: list[str] = []
+    mode: str = ""
+
+
+class Ingress(Entry):
+    plugin: str
+    ingress_to: str
+
+
+class Message(Entry):
+    model_config = ConfigDict(extra="allow")
+    sender: str = Field("", alias="from")
+    to: list[str] = []
+    content: list[dict[str, JsonValue]] = []
+
+
+class Input(Entry):
+    type: Literal["communication.sent"]
+    schema_name: str = Field("", alias="schema")
+    data: Message = Field(default_factory=Message)
+
+
+class Expectation(Entry):
+    event_type: Text
+
+
+class Test(Entry):
+    id: Annotated[Text, Field(max_length=200)]
+    input_events: Annotated[list[Input], Field(min_length=1, max_length=MAX_TEST_DELIVERIES)]
+    expect: Expectation
+
+
+class Grader(Entry):
+    entrypoint: Annotated[str, matching(r"([\w.]+:\w+)?", "module:Class")] = ""
+    args: dict[str, JsonValue] = {}
+    timeout: Whole = 300
+    direction: Annotated[Literal["maximize", "minimize"], BeforeValidator(lower)] = "maximize"
+    models: list[Model] = []
+
+
+class Swarm(Entry):
+    agents: Annotated[list[Member], Field(max_length=MAX_AGENTS)] = []
+    routes: list[Route] = []
+    plugins: list[Plugin] = []
+    plugin_ingress: list[Ingress] = []
+    tests: Annotated[list[Test], Field(max_length=100)] = []
+    grader: Grader | None = None
+    sandbox: SandboxSection = Field(default_factory=SandboxSection)
+    research: bool = False
+
+    def stored(self) -> dict[str, Any]:
+        """As the ledger and an exported snapshot have it."""
+        return {**{name: [] for name in LISTS}, **self.model_dump(exclude_defaults=True)}
+
+    def member(self, agent_id: str) -> Member:
+        return next(agent for agent in self.agents if agent.id == agent_id)
+
+    def sends_to(self, agent_id: str) -> list[str]:
+        return list(dict.fromkeys(route.to for route in self.routes if route.sender == agent_id))
+
+    def receives(self, agent_id: str) -> list[str]:
+        return list(dict.fromkeys(route.sender for route in self.routes if route.to == agent_id))
+
+    def problems(self) -> Iterator[str]:
+        """What is wrong between its parts."""
+        agents, plugins = {agent.id for agent in self.agents}, {plugin.id for plugin in self.plugins}
+        if not agents:
+            yield "it has no agents."
+        for name, entries in (("agents", self.agents), ("plugins", self.plugins), ("tests", self.tests)):
+            yield from (f"two {name} have the id {id}." for id in _repeated(entry.id for entry in entries))
+        for plugin, agent in _repeated((edge.plugin, edge.ingress_to) for edge in self.plugin_ingress):
+            yield f"pluginIngress has {plugin} to {agent} twice."
+        for member in self.agents:
+            if not member.model and canonical_name(member.harness) != "command":
+                yield f"the agent {member.id} has no model."
+            if member.options.mounts or member.options.role_file:
+                yield f"the agent {member.id} cannot have mounts or a role_file. Put those files in its seed."
+        for index, edge in enumerate(self.plugin_ingress):
+            if edge.plugin not in plugins:
+                yield f"pluginIngress[{index}] names the plugin {edge.plugin}, which it does not have."
+        named = [
+            (f"routes[{n}]", id) for n, route in enumerate(self.routes) for id in (route.sender, route.to)
+        ]
+        named += [(f"the plugin {plugin.id}", id) for plugin in self.plugins for id in plugin.exposed_to]
+        named += [(f"pluginIngress[{n}]", edge.ingress_to) for n, edge in enumerate(self.plugin_ingress)]
+        for place, agent_id in named:
+            if agent_id not in agents:
+                yield f"{place} names the agent {agent_id}, which it does not have."
+        for number, test in enumerate(self.tests):
+            for to in (to for event in test.input_events for to in event.data.to):
+                if to in agents:
+                    yield f"tests[{number}] sends to {to}. Write it as agent/{to}."
+                elif to.startswith("agent/") and to[6:] not in agents:
+                    yield f"tests[{number}] sends to {to}, which it does not have."
+
+
+def _repeated(values: Iterable[Hashable]) -> list[Any]:
+    return [value for value, times in Counter(values).items() if times > 1]

@@ -1,0 +1,104 @@
+"""Reads a blueprint and asks for its grants, before anything is made."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from coral.blueprint import snapshot
+from coral.blueprint.definition import Definition
+from coral.blueprint.grants import Consent, How, requests_of
+from coral.blueprint.loader import Blueprint, load_blueprint
+from coral.blueprint.places import Places
+from coral.blueprint.team import check_team
+from coral.errors import CoralError
+from coral.host import creation
+from coral.progress import Progress
+from coral.runs.folder import RunFolder
+from coral.settings import Settings
+from coral.text import one_line
+
+
+@dataclass(frozen=True)
+class Plan:
+    blueprint: Blueprint
+    run_dir: Path | None
+    results: Path
+    fill: Callable[[RunFolder], None]
+
+
+def plan_task(
+    path: Path, overrides: Sequence[str], settings: Settings, consent: Consent, progress: Progress
+) -> Plan:
+    blueprint = load_blueprint(path, overrides)
+    places = Places.of(blueprint)
+    check_team(blueprint.definition, blueprint.origins)
+    grants = ask(blueprint, places, settings, consent, progress)
+    return Plan(
+        blueprint,
+        places.run_dir,
+        places.results,
+        lambda folder: creation.fill_folder(folder, blueprint, places, grants),
+    )
+
+
+def plan_swarm(
+    path: Path, overrides: Sequence[str], settings: Settings, consent: Consent, progress: Progress
+) -> Plan:
+    loaded = snapshot.load_snapshot(path, overrides)
+    blueprint, workspace = loaded.blueprint, loaded.blueprint.definition.workspace
+    if loaded.swarm.plugins:
+        raise CoralError(f"{blueprint.file}: {snapshot.NO_PLUGINS}")
+    if loaded.dropped:
+        progress.note(
+            f"These keys mean nothing, and are dropped: {one_line(', '.join(loaded.dropped), 300)}."
+        )
+    run_dir = Path(workspace.run_dir).expanduser().resolve() if workspace.run_dir else None
+    results = Path(workspace.results_dir).expanduser()
+    # The default may lie in the snapshot's own folder, where a link could lead anywhere.
+    if (
+        not run_dir
+        and results.is_symlink()
+        and results.absolute().parent.resolve().is_relative_to(blueprint.folder)
+    ):
+        raise CoralError(
+            f"{results} is a link of the snapshot's. Name the run's folder: coral create SNAPSHOT RUN"
+        )
+    if any(
+        (run_dir or results.resolve()).is_relative_to(seed)
+        for seed in (*loaded.seeds.values(), *filter(None, [loaded.eval]))
+    ):
+        raise CoralError("The run's folder would lie among the snapshot's own files. Name another.")
+    grants = consent.decide(
+        requests_of(blueprint.definition, blueprint.origins, settings, None), {}, "snapshot"
+    )
+    return Plan(blueprint, run_dir, results.resolve(), lambda folder: creation.deploy(folder, loaded, grants))
+
+
+def ask(
+    blueprint: Blueprint,
+    places: Places,
+    settings: Settings,
+    consent: Consent,
+    progress: Progress,
+    keeps_results: bool = True,
+) -> dict[str, How]:
+    if blueprint.definition.workspace.repo_path and not places.repo:
+        progress.note("workspace.repo_path is not a folder, so the seed is seed/ alone.")
+    for remark in _remarks(blueprint.definition):
+        progress.note(remark)
+    used = places if keeps_results else replace(places, run_dir=None, results=places.folder)
+    return consent.decide(requests_of(blueprint.definition, blueprint.origins, settings, used), {})
+
+
+def _remarks(definition: Definition) -> Iterator[str]:
+    if definition.grader.loaded != definition.grader.entrypoint:
+        yield f"{definition.grader.loaded} grades in place of {definition.grader.entrypoint}, with its args."
+    if definition.workspace.base_dir:
+        yield "workspace.base_dir has no meaning, here or in CORAL."
+    islands, rules = definition.islands.count, definition.islands.migration
+    if islands > 1 and rules.enabled and rules.max_per_cycle < 2 and not definition.agents.total % islands:
+        yield "Nobody will migrate: even islands swap, which takes an islands.migration.max_per_cycle of 2."
+    if definition.run.ui:
+        yield "run.ui is set, but this version has no dashboard. Watch with `coral status` and `coral logs`."

@@ -1,0 +1,178 @@
+"""A swarm's Revisions, Proposals and Forks as plain data, and the review that comes before a decision."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from coral.errors import Refused
+from coral.ledger.lineage import Fork, Lineage, Source
+from coral.runs import changes, trials
+from coral.runs.folder import RunFolder
+from coral.text import one_line
+
+
+def overview(lineage: Lineage, count: int = -1) -> dict[str, Any]:
+    """The latest of each kind, newest first."""
+    active = lineage.active().id
+    return {
+        "active": active,
+        **{
+            f"{kind}s": [source_facts(lineage, each, active) for each in lineage.sources(kind, count)]
+            for kind in ("revision", "proposal")
+        },
+        "forks": [fork_facts(lineage, fork) for fork in lineage.forks(count=count)],
+    }
+
+
+def source_facts(lineage: Lineage, source: Source, active: str) -> dict[str, Any]:
+    forks = lineage.forks(source.id)
+    if source.kind == "revision":
+        status = "active" if source.id == active else "past"
+    elif any(fork.verdict == "approved" for fork in forks):
+        status = "approved"
+    elif forks and all(fork.verdict for fork in forks):
+        status = "denied"
+    else:
+        status = "open" if source.base == active else "stale"
+    return {
+        f"{source.kind}Id": source.id,
+        "id": source.id,
+        "kind": source.kind,
+        "seq": source.seq,
+        "status": status,
+        "base": source.base,
+        "author": source.author,
+        "reason": source.reason,
+        "recordedAt": source.recorded_at,
+        "fromFork": source.fork_id,
+        "changes": changes.summary(lineage.source(source.base).definition, source.definition)
+        if source.base
+        else [],
+        "requests": lineage.data(source.seq).get("requests", {}),
+        "forks": [fork.id for fork in forks],
+    }
+
+
+def fork_facts(lineage: Lineage, fork: Fork) -> dict[str, Any]:
+    baseline = lineage.baseline(fork.id)
+    direction = lineage.source(fork.base).definition.get("grader", {}).get("direction", "maximize")
+    decision = lineage.state.event(fork.decided) if fork.decided else None
+    return {
+        "forkId": fork.id,
+        "frontier": fork.frontier,
+        "seq": fork.seq,
+        "sourceId": fork.source_id,
+        "status": fork.verdict or "open",
+        "tested": bool(fork.tested),
+        "tests": trials.results(lineage, fork),
+        "objection": trials.objection(lineage, fork),
+        "spent": vars(lineage.state.spending(fork.id)),
+        "comparison": baseline
+        and {
+            "fork": trials.score(lineage, fork),
+            "main": trials.score(lineage, baseline),
+            "baselineId": baseline.id,
+            "direction": direction,
+        },
+        "decision": decision and {"by": decision["actor"], **decision["data"]},
+    }
+
+
+def review(folder: RunFolder, lineage: Lineage, record_id: str, *, diffs: bool = True) -> dict[str, Any]:
+    """All that a human should see of a Proposal, a Revision or a Fork."""
+    with lineage.state.lock:
+        found = lineage.find(record_id, "proposal", "revision", "fork")
+        fork = lineage.fork(found) if found.startswith("fork_") else None
+        source, active = lineage.source(fork.source_id if fork else found), lineage.active()
+        # A Fork of a Revision is a rollback, and is set against the Revision that it would replace.
+        base_id = fork.base if fork and source.kind == "revision" else source.base
+        base = lineage.source(base_id) if base_id else None
+        before = (
+            base.definition
+            if base
+            else {name: [] for name, value in source.definition.items() if isinstance(value, list)}
+        )
+        facts = source_facts(lineage, source, active.id)
+        undecided = not fork.verdict if fork else facts["status"] == "stale"
+        stale = bool(base and undecided and base.id != active.id)
+        result = {
+            **facts,
+            "base": base_id,
+            "requests": lineage.data(fork.seq)["requests"] if fork and not stale else facts["requests"],
+            "changedSince": (changes.summary(before, active.definition) or ["only workspaces"])
+            if stale
+            else None,
+            "changes": changes.summary(before, source.definition),
+            "definition": source.definition,
+            "definitionDiff": changes.diff(before, source.definition),
+            "workspaces": list(_workspaces(lineage, source, base, fork)),
+            "fork": fork and fork_facts(lineage, fork),
+            "forks": [fork_facts(lineage, each) for each in lineage.forks(source.id)],
+        }
+    if diffs:
+        from coral.store.repository import GitStore
+
+        store = GitStore(folder.public.store)
+        for change in result["workspaces"]:
+            change["diff"] = store.diff(change["from"], change["to"])
+    return result
+
+
+def _workspaces(
+    lineage: Lineage, source: Source, base: Source | None, fork: Fork | None
+) -> Iterator[dict[str, Any]]:
+    def change(agent_id: str, kind: str, start: str | None, end: str) -> Iterator[dict[str, Any]]:
+        if start != end:
+            commits = [
+                {"commit": c.commit_hash, "message": c.message} for c in lineage.commits(agent_id, end, start)
+            ]
+            yield {"agentId": agent_id, "kind": kind, "from": start, "to": end, "commits": commits}
+
+    later = (
+        {agent_id: now for agent_id, _, now in changes.later_on_main(lineage, fork)}
+        if fork and not fork.verdict
+        else {}
+    )
+    for agent_id, head in source.heads.items():
+        if not base or base.agents.get(agent_id, {}).get("root") != source.agents[agent_id]["root"]:
+            yield from change(agent_id, "seed", None, head)
+        elif not (fork and source.kind == "revision"):
+            yield from change(agent_id, "source", base.heads[agent_id], head)
+        if fork:
+            yield from change(agent_id, "fork", head, lineage.head(agent_id, fork.id))
+            yield from change(agent_id, "later", head, later.get(agent_id, head))
+
+
+def commit_facts(folder: RunFolder, lineage: Lineage, prefix: str, *, diff: bool) -> dict[str, Any]:
+    from coral.store import chains
+    from coral.store.repository import GitStore
+
+    store = GitStore(folder.public.store)
+    if not (commit := store.find_commit(prefix.strip().lower())):
+        raise Refused(f"No one commit's hash starts with '{one_line(prefix)}'. Give 4 or more of its digits.")
+    (link,), known = chains.between(store, None, commit, 1), lineage.commit(commit)
+    parent = next(iter(link.parents), None)
+    return {
+        "commit": commit,
+        "parentCommit": parent,
+        "message": link.message,
+        "agentId": known and known.agent_id,
+        "forkId": (known and known.scope) or None,
+        "eventId": known and known.event_id,
+        **({"diff": store.diff(parent, commit)} if diff else {}),
+    }
+
+
+def swarm_status(lineage: Lineage) -> dict[str, Any]:
+    active = lineage.active()
+    recent = (each for each in lineage.sources("proposal", 20) if each.base == active.id)
+    proposals = [
+        facts for each in recent if (facts := source_facts(lineage, each, active.id))["status"] == "open"
+    ]
+    return {
+        "revision": active.id,
+        "definition": active.definition,
+        "proposals": proposals,
+        "forks": [fork_facts(lineage, fork) for fork in lineage.forks(count=20) if not fork.verdict],
+    }
