@@ -42,6 +42,6 @@ def python_command(module: str, *arguments: str, packages: bool = False) -> list
 CALL_WORKER = python_command("grading.call_worker", packages=True)
 COMPOSERS = {
     "context.py": python_command("agent.composer", packages=True),
-    "context.ts": [f"{NODE}/bin/node", "--no-warnings", f"{LIBRARY}/coral/sandbox/agent/composer.mjs"],
+    "context.ts": [f"{NODE}/bin/node", "--no-warnings", f"{LIBRARY}/coral/sandbox/agent/composer.mts"],
 }
 """What runs each kind of a swarm agent's composer. The first that its workspace has is used."""

@@ -121,6 +121,8 @@ class Processes:
         argv = request["argv"]
         self.dismiss_standby()
         self._standing_by[tuple(argv)] = self.start(argv, request["cwd"], {**os.environ, **request["env"]})
+        if request.get("idle"):
+            self.any_working.clear()
         stream.send()
 
     def end_all(self) -> None:

@@ -74,7 +74,7 @@ def library() -> dict[str, bytes]:
         *(_PACKAGE / "grader").glob("*.py"),
         *(_PACKAGE / "graders").glob("*.py"),
         *(_PACKAGE / "sandbox").rglob("*.py"),
-        *(_PACKAGE / "sandbox").rglob("*.mjs"),
+        *(_PACKAGE / "sandbox").rglob("*.mts"),
     ]
     return {
         f"{paths.LIBRARY}/coral/{path.relative_to(_PACKAGE)}": path.read_bytes() for path in sorted(sources)

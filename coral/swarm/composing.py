@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import threading
+import uuid
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -40,6 +41,10 @@ class _Broken(Exception):
     pass
 
 
+class _Answered(Exception):
+    pass
+
+
 @dataclass(frozen=True)
 class Composition:
     messages: list[Message]
@@ -72,7 +77,8 @@ def compose(
 def stand_by(sandbox: Sandbox, file: object) -> None:
     """Starts the next composer's interpreter, which takes longer than composing does."""
     if argv := paths.COMPOSERS.get(str(file)):
-        sandbox.channel.open("standby", argv=argv, cwd=paths.WORKSPACE, env={}).close()
+        with contextlib.suppress(ConnectionError):
+            sandbox.channel.open("standby", argv=argv, cwd=paths.WORKSPACE, env={}, idle=True).close()
 
 
 def _plain(data: dict[str, Any]) -> str:
@@ -94,25 +100,30 @@ def _run(sandbox: Sandbox, file: object, folder: str, facts: dict[str, Any]) -> 
             "Node.js is added to the sandbox at the next start" if file == "context.ts" else error.strerror
         )
         raise _Broken(f"{file} cannot be run: {cause}") from error
-    job, output = json.dumps({"folder": folder, "facts": facts}).encode(), bytearray()
+    mark = uuid.uuid4().hex
+    job, output = json.dumps({"folder": folder, "mark": mark, "facts": facts}).encode(), bytearray()
 
     def keep(tag: int, data: bytes) -> None:
         output.extend(data if tag == STDOUT else b"")
         if len(output) > MAX_OUTPUT:
             raise _Broken(f"{file} gave more than {format_size(MAX_OUTPUT)}")
+        if data.endswith(b"}\n") and mark.encode() in output:
+            raise _Answered  # An interpreter is slow to exit, and closing its stream kills it.
 
     timer = threading.Timer(SECONDS, process.stream.close)
     timer.start()
     try:
         process.feed([job]) if len(job) < CHUNK else start_thread(process.feed, [job])
         code = process.wait(keep)
+    except _Answered:
+        code = 0
     except ConnectionError:
         if sandbox.stopped or sandbox.wait(0.1):
             raise
         raise _Broken(f"{file} took more than {SECONDS} s") from None
     finally:
         timer.cancel()
-    return _messages(str(file), bytes(output).rstrip().rpartition(b"\n")[2], code)
+    return _messages(str(file), bytes(output).partition(mark.encode())[2].partition(b"\n")[0], code)
 
 
 def _messages(file: str, line: bytes, code: int) -> list[Message]:

@@ -63,6 +63,7 @@ class Member(Duty):
         self._id = agent_id
         self._entry = scope.swarm.member(agent_id)
         self._composition = composing.Composition([], None)
+        self._composer: str | None = None
         self._prompt = ""
         self._work = _Work()
 
@@ -109,7 +110,7 @@ class Member(Duty):
                 "plugins": [],
             }
             self._composition = composing.compose(context, sandbox, row, worktree.composer, facts)
-            composing.stand_by(sandbox, worktree.composer)
+        self._composer = worktree.composer
         self._prompt = prompts.turn_text(
             turn_id, self._composition, notices, scope.swarm, self._id, bool(scope.id)
         )
@@ -150,6 +151,7 @@ class Member(Duty):
             if self._scope.is_open():
                 self._append(turn, commits, tree, intents if counts else Intents(self._thread))
             self.actions.intents = None
+        composing.stand_by(sandbox, self._composer)
         if commits:
             self._scope.show_heads()
         return turn

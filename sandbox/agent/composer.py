@@ -1,4 +1,4 @@
-"""Runs a workspace's context.py once. The job comes on standard input, and the last line is the answer."""
+"""Runs a workspace's context.py once. The job comes on standard input, and the answer follows its mark."""
 
 from __future__ import annotations
 
@@ -51,5 +51,5 @@ def main() -> None:
         lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == "context.py"]
         place = f" (line {lines[-1]})" if lines else ""
         answer = json.dumps({"fault": f"{type(error).__name__}: {error}{place}"})
-    print(f"\n{answer}", file=sys.__stdout__, flush=True)
+    print(job["mark"] + answer, file=sys.__stdout__, flush=True)
     os._exit(0)

@@ -100,7 +100,7 @@ def bench_eval(lab):
 
 
 def time_turns(swarm, count=40):
-    """From a message's sending until its turn is on disk. The floor is the harness, run alone in the sandbox."""
+    """From a message's sending until its turn is on disk. The floor is the harness alone."""
 
     def once():
         time.sleep(0.2)
@@ -110,7 +110,9 @@ def time_turns(swarm, count=40):
             time.sleep(0.0005)
         return (time.perf_counter() - started) * 1000
 
-    script = "import subprocess, timeit; print(1000 * min(timeit.repeat(lambda: subprocess.run('true'), number=1)))"
+    script = (
+        "import subprocess as s, timeit; print(1000 * min(timeit.repeat(lambda: s.run('true'), number=1)))"
+    )
     floor = float(swarm.do("a", f'python -c "{script}"'))
     spent = statistics.median(once() for _ in range(count))
     assert swarm.turns("b")[-1]["outcome"] == "completed" and "composerFault" not in swarm.turns("b")[-1]
@@ -311,6 +313,7 @@ def bench_grown(lab):
 def main():
     benches = {
         "eval": bench_eval,
+        "turn": bench_turn,
         "call": bench_call,
         "rate": bench_rate,
         "start": bench_start,

@@ -325,9 +325,10 @@ GRADER = """
         messages = json.loads(Path(self.codebase_path, "messages.json").read_text())
         senders = [message["actor"] for message in messages]
         ran = self.submission.call("agents/a/solution.py", "solve")
-        return self.score(self.args["each"] * senders.count("agent/b") + ran, feedback=" ".join(senders))
+        points = self.args["each"] * senders.count("agent/b") + (ran == [])
+        return self.score(points, feedback=" ".join(senders))
 """
-SPY = "import glob\ndef solve():\n    return 1 + len(glob.glob('/coral/private/**/*.py', recursive=True))"
+SPY = "import glob\ndef solve():\n    return glob.glob('/coral/private/*/*.py')"
 
 
 def test_the_active_revisions_grader_scores_the_fork_against_main(lab):
@@ -344,8 +345,8 @@ def test_the_active_revisions_grader_scores_the_fork_against_main(lab):
     assert (scores["fork"]["score"], scores["main"]["score"]) == (11, 1)
     assert scores["fork"]["feedback"] == "test/held-out agent/a agent/b" and fork["tests"][0]["turns"] == 2
     assert (
-        "Fork 11 (self-reported), for $0" in (text := swarm.coral("proposals", fork["forkId"]).text)
-        and "Main 1 (self" in text
+        "Fork 11, for $0" in (text := swarm.coral("proposals", fork["forkId"]).text)
+        and "Main 1, for $0" in text
     )
     baseline = {
         "forkId": scores["baselineId"],

@@ -123,6 +123,17 @@ def test_uncommitted_work_is_dropped_recorded_and_recoverable(swarm):
     assert kept not in swarm.prompts("a")[-1]
 
 
+def test_a_change_is_seen_in_a_worktree_that_had_long_stood_still(swarm):
+    for script in (
+        "sed s/./X/ AGENTS.md > /tmp/same; cat /tmp/same 1<> AGENTS.md",
+        "git commit -q --allow-empty -m empty",
+    ):
+        for _ in range(2):
+            swarm.do("c", "sleep 1.1")
+        swarm.do("c", script)
+        assert swarm.events()[-2]["type"].startswith("agent.workspace.")
+
+
 @pytest.mark.parametrize(
     "script",
     [
