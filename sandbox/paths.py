@@ -2,6 +2,7 @@
 
 WORKSPACE = "/workspace"
 HOME = "/home/coral"
+DISCARDED = HOME + "/discarded"
 TEMP = "/tmp"
 EVAL_LOGS = "/tmp/eval_logs"
 

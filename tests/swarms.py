@@ -93,7 +93,7 @@ class LiveSwarm(LiveRun):
     def __init__(self, lab, swarm=None, files=None, *arguments, env=None, folder=None):
         folder = folder or snapshot(lab.folder, swarm, files)
         self.env, path = env, lab.folder / f"swarm-run-{next(_numbers)}"
-        super().__init__(lab, path, lab.spawn("create", folder, path, *arguments, env=env))
+        super().__init__(lab, path, lab.spawn("create", folder, path, *(arguments or ["--no-view"]), env=env))
         self.api = Run(path)
 
     def start(self, *arguments):

@@ -62,6 +62,10 @@ class Agent:
         """The latest, which may be over."""
         return self._driver.turn
 
+    def resources(self) -> dict[str, float]:
+        sandbox = self._quarters.sandbox
+        return sandbox.resources() if sandbox else {}
+
     def wake(self) -> None:
         """It has mail. A model's turn ends for that at its next call, when no work can be lost."""
         self._wake.set()

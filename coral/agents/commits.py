@@ -12,8 +12,8 @@ from coral.store import packs
 
 def receive_commit(context: RunContext, agent_id: str, stream: Stream, commit: str, seed: str) -> list[str]:
     """It is checked against its scope's store alone, so it cannot name another scope's objects."""
-    store = context.scopes.store(context.scopes.name(agent_id))
-    also = None if store.path == context.store.path else context.store
+    store = context.scopes.store(scope := context.scopes.name(agent_id))
+    also = context.store if scope else None
     limit, scratch = context.settings.max_commit_size, context.folder.scratch
     with tempfile.TemporaryFile(dir=scratch) as pack:
         while True:

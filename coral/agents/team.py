@@ -12,6 +12,7 @@ from coral.agents.refusals import Refusals
 from coral.blueprint.team import harnesses_of, hosts_of
 from coral.context import RunContext
 from coral.engine import disk
+from coral.engine.client import EngineError
 from coral.engine.spec import Image
 from coral.errors import CoralError, Refused
 from coral.gateway.caller import Caller
@@ -37,6 +38,8 @@ class Team:
         self._may_begin = threading.Event()
         self._threads: list[threading.Thread] = []
         self.agents: dict[str, Agent] = {}
+        self.fault: EngineError | None = None
+        """A Fork may ask for what the engine cannot give, and that must not end the run."""
         publics = map(context.folder.scope, context.definition.islands.names)
         self._shared = [folder for public in publics for folder in (public.notes, public.skills)]
         for folder in self._shared:
@@ -61,9 +64,17 @@ class Team:
         """Starts every sandbox, in the background. No turn runs before `begin`."""
         gap = self._context.definition.agents.stagger_seconds
         self._threads = [
-            self._context.spawn(agent.run, self._may_begin, index * gap, self._on_halt)
+            self._context.spawn(self._run, agent, index * gap)
             for index, agent in enumerate(self.agents.values())
         ]
+
+    def _run(self, agent: Agent, delay: float) -> None:
+        try:
+            agent.run(self._may_begin, delay, self._on_halt)
+        except EngineError as error:
+            if not self._context.state.scope:
+                raise
+            self.fault = error
 
     def require(self, agent_id: str) -> Agent:
         if agent_id not in self.agents:

@@ -5,50 +5,20 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from coral.errors import Refused
+from coral.api.reading import Reader
+from coral.errors import CoralError
 from coral.progress import Progress
-from coral.runs import run
 
 if TYPE_CHECKING:
-    from coral.ledger.lineage import Lineage
+    from coral.runs.shapes import ForkFacts
 
 _QUIET = Progress()
+_HOST_SECONDS = 5
 
 
-class Run(run.Run):
-    @property
-    def is_swarm(self) -> bool:
-        return self.state.revision_id() is not None
-
-    def lineage(self, at: int | None = None) -> Lineage:
-        from coral.ledger.lineage import Lineage
-
-        if not self.is_swarm:
-            raise Refused(
-                f"{self.folder.path} is a task's run. Only a swarm has Revisions, Proposals and Forks."
-            )
-        return Lineage(self.state) if at is None else Lineage(self.state, at)
-
-    def evolution(self, count: int = -1, at: int | None = None) -> dict[str, Any]:
-        """Its Revisions, Proposals and Forks, the newest `count` of each."""
-        from coral.runs.evolution import overview
-
-        return overview(self.lineage(at), count)
-
-    def review(self, id: str, *, diffs: bool = True) -> dict[str, Any]:
-        """Of a Proposal, a Fork or a Revision: new grants, the definition's change, commits and results."""
-        from coral.runs.evolution import review
-
-        return review(self.folder, self.lineage(), id, diffs=diffs)
-
-    def commit(self, prefix: str, *, diff: bool = False) -> dict[str, Any]:
-        """One that a swarm's agent made, or that holds work which a turn's end dropped."""
-        from coral.runs.evolution import commit_facts
-
-        return commit_facts(self.folder, self.lineage(), prefix, diff=diff)
-
+class Run(Reader):
     def propose(self, file: Path | str, reason: str | None = None) -> str:
         """Makes a Proposal of the operator's own, and returns its id."""
         self.lineage()
@@ -56,6 +26,17 @@ class Run(run.Run):
             return str(
                 self._ask("propose", progress=_QUIET, file=str(Path(file).absolute()), reason=reason)["id"]
             )
+
+    def requests(self, id: str) -> dict[str, str]:
+        """What a Fork of a Proposal or a Revision must first be granted, with the purpose of each."""
+        lineage = self.lineage()
+        source = lineage.source(lineage.find(id, "proposal", "revision"))
+        with contextlib.suppress(CoralError):  # Some depend on the settings of the host that will run it.
+            return dict(self._ask("requests", patience=_HOST_SECONDS, source=source.id)["requests"])
+        from coral.settings import load_settings
+        from coral.swarm.asking import still_to_grant
+
+        return still_to_grant(lineage, source, load_settings())
 
     def fork(
         self,
@@ -66,19 +47,26 @@ class Run(run.Run):
         grants: Sequence[str] = (),
         ask: Callable[[str], bool] | None = None,
         progress: Progress = _QUIET,
-    ) -> dict[str, Any]:
+        on_created: Callable[[str], object] = str,
+    ) -> ForkFacts:
         """Forks a Proposal or a Revision, and returns after its tests. Given a Fork, it only tests that."""
         from coral.blueprint.grants import Consent, Request
         from coral.runs.evolution import fork_facts
 
         lineage = self.lineage()
         source = lineage.find(id, "proposal", "revision", "fork")
+        if source.startswith("proposal") and lineage.source(source).base != lineage.active().id:
+            progress.note("Another Revision has become active since, so this can be tried but not approved.")
         with self._hosted(progress):
-            asked = {} if source.startswith("fork_") else self._ask("requests", source=source)["requests"]
+            asked = {} if source.startswith("fork_") else self.requests(source)
             requests = [Request.named(name, purpose) for name, purpose in asked.items()]
             granted = Consent(yes, grants, ask).decide(requests, {}, source.partition("_")[0].title())
             made = self._ask("fork", progress=progress, source=source, tests=tests, grants=granted)["id"]
-        return fork_facts(lineage, lineage.fork(made))
+            on_created(made)
+            if tests:
+                progress.step(f"Running the tests of {made}")
+                self._ask("test", progress=progress, fork=made)
+        return cast("ForkFacts", fork_facts(lineage, lineage.fork(made)))
 
     def send_to_fork(
         self, fork: str, agent_ids: Sequence[str], text: str, progress: Progress = _QUIET
@@ -89,6 +77,22 @@ class Run(run.Run):
             return str(
                 self._ask("deliver", progress=progress, fork=found, to=list(agent_ids), text=text)["event"]
             )
+
+    def check_approval(
+        self, fork: str, frontier: int, *, override: bool = False, restore_workspaces: bool = False
+    ) -> None:
+        """Raises what `approve` would as things stand, short of a conflict between commits."""
+        from coral.runs.decisions import Decision, check_approval
+
+        lineage = self.lineage()
+        running = {agent["id"]: agent["running"] for agent in self.status()["agents"]}
+        check_approval(
+            lineage,
+            Decision(
+                lineage.find(fork, "fork"), frontier, "human/operator", "", override, restore_workspaces
+            ),
+            running,
+        )
 
     def approve(
         self,
@@ -143,10 +147,13 @@ class Run(run.Run):
         with opening.stand_by(self.folder.path, progress) as host, ThreadPoolExecutor(1) as background:
             running = background.submit(host.run)
             try:
-                yield
+                try:
+                    yield
+                except Exception:
+                    host.release()
+                    raise
+                host.release()
+                running.result()
             except KeyboardInterrupt:
                 host.stop(now=True)
                 raise
-            finally:
-                host.stop()
-                running.result()

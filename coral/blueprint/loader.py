@@ -114,6 +114,11 @@ def load_blueprint(path: Path, overrides: Sequence[str] = ()) -> Blueprint:
     return Blueprint(_validate(_References(data, origins).expand(data, ()), origins), located, origins)
 
 
+def stored_definition(stored: dict[str, Any]) -> Definition:
+    """It can name a harness that only the program which started the run knows."""
+    return _validate(stored, Origins("The run's definition"))
+
+
 def override_definition(stored: dict[str, Any], overrides: Sequence[str]) -> tuple[Definition, Origins]:
     origins = Origins("The run's definition")
     data = json.loads(json.dumps(stored))

@@ -86,8 +86,8 @@ def load_snapshot(path: Path, overrides: Sequence[str] = ()) -> Snapshot:
         if swarm.grader or (folder / GRADER_FOLDER).exists()
         else None
     )
-    if swarm.grader and not swarm.grader.entrypoint:
-        _inside(folder, f"{GRADER_FOLDER}/grader.py", "file")
+    if missing := missing_grader(swarm, folder):
+        raise CoralError(f"{file}: it names a grader, but there is no {missing}.")
     seeds = {agent.id: _inside(folder, manifest.workspaces[agent.id], "folder") for agent in swarm.agents}
     if private and not swarm.grader and any(seed.is_relative_to(private) for seed in seeds.values()):
         private = None
@@ -120,6 +120,19 @@ def validate(model: type[_T], data: Any, source: str, dropped: list[str] | None 
         del functools.reduce(operator.getitem, key[:-1], data)[key[-1]]
         dropped.append(loader.key_name(key))
     return model.model_validate(data)
+
+
+def missing_grader(swarm: Swarm, folder: Path) -> str | None:
+    """The file that its grader should be in, if that is not there."""
+    module = swarm.grader and (swarm.grader.entrypoint.partition(":")[0] or "grader")
+    if not module or module.startswith("coral.graders."):
+        return None
+    path = f"{GRADER_FOLDER}/{module.replace('.', '/')}"
+    return (
+        None
+        if any(os.path.isfile(f"{folder}/{path}{end}") for end in (".py", "/__init__.py"))
+        else f"{path}.py"
+    )
 
 
 def check_overrides(origins: loader.Origins, *, first: bool) -> None:

@@ -139,7 +139,7 @@ def _problems(definition: Definition, group: Assignment) -> Iterator[tuple[str, 
         fix = "Use `runtime: command`, with its program in runtime_options.command."
         yield "runtime", f"the runtime {group.runtime} {reason}. {fix}"
     harness, options, stop = harness_for(definition, group), group.runtime_options, definition.run.stop
-    if not harness.install and not options.command:
+    if group.runtime == "command" and not options.command:
         yield (
             "runtime_options",
             "agents have no program. Set runtime_options.command, as in [python, agent.py].",

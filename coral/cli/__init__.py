@@ -37,6 +37,7 @@ _PANELS = {
         evolving.snapshot,
     ),
     "Read": (
+        reading.ui,
         reading.status,
         reading.log,
         reading.show,

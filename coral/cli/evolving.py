@@ -9,9 +9,10 @@ from typer import Argument, Option
 
 from coral.api import Run
 from coral.cli import swarm_text
-from coral.cli.options import Grant, Json, RunOption, TaskOption, Yes
+from coral.cli.options import DiffPath, Grant, Json, RunOption, TaskOption, Yes
 from coral.errors import CoralError
 from coral.runs import report
+from coral.runs.naming import short
 from coral.text import inert
 
 ForkId = Annotated[str, Argument(metavar="FORK", help="A Fork's id, or the start of one.")]
@@ -24,6 +25,7 @@ Reason = Annotated[str, Option("--reason", help="Why, for the ledger.")]
 def proposals(
     id: Annotated[str | None, Argument(help="A Proposal, a Fork or a Revision, to see in full.")] = None,
     count: Annotated[int, Option("--count", "-n", min=1, help="How many of each kind to list.")] = 50,
+    path: DiffPath = None,
     run: RunOption = None,
     task: TaskOption = None,
     json: Json = False,
@@ -31,7 +33,7 @@ def proposals(
     """List a swarm's Proposals, Forks and Revisions, or review one: grants, changes, commits and tests."""
     with Run.find(run, task) as found:
         if id is not None:
-            review = found.review(id)
+            review = found.review(id, path=path)
             print(report.as_json(review) if json else swarm_text.review_text(review))
         else:
             overview = found.evolution(count)
@@ -73,9 +75,8 @@ def fork(
         print(report.as_json(made))
         return
     print(f"{swarm_text.fork_text(made)}\n\nReview it with: {_command(found, 'proposals', made['forkId'])}")
-    print(
-        f"Decide with:    {_command(found, 'approve', made['forkId'], '--frontier', str(made['frontier']))}"
-    )
+    verb = "deny" if made["stale"] else "approve"
+    print(f"Decide with:    {_command(found, verb, made['forkId'], '--frontier', str(made['frontier']))}")
 
 
 def approve(
@@ -97,10 +98,13 @@ def approve(
     from coral.cli import terminal
 
     with Run.find(run, task) as found, terminal.session() as (consent, progress):
-        review = found.review(found.lineage().find(id, "fork"))
+        review = found.review(fork_id := found.lineage().find(id, "fork"))
         print(swarm_text.review_text(review) + "\n", file=sys.stderr if json else sys.stdout, flush=True)
-        if consent.ask and not yes and not terminal.confirm("Approve this?"):
-            raise CoralError("Nothing was approved.")
+        if consent.ask and not yes:
+            found.check_approval(fork_id, frontier, override=override, restore_workspaces=restore_workspaces)
+            dropping = ", and drop what was committed on Main since" * restore_workspaces
+            if not terminal.confirm(f"Approve this{dropping}?"):
+                raise CoralError("Nothing was approved.")
         revision = found.approve(
             id,
             frontier,
@@ -109,7 +113,7 @@ def approve(
             reason=reason,
             progress=progress,
         )
-    approved = {"revisionId": revision, "forkId": review["fork"]["forkId"]}
+    approved = {"revisionId": revision, "forkId": fork_id}
     print(report.as_json(approved) if json else f"Approved. {revision} is active.")
 
 
@@ -151,4 +155,4 @@ def snapshot(
 
 
 def _command(run: Run, name: str, record_id: str, *more: str) -> str:
-    return shlex.join(["coral", name, swarm_text.short(record_id), *more, "--run", str(run.folder.path)])
+    return shlex.join(["coral", name, short(record_id), *more, "--run", str(run.folder.path)])

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from coral.cli.swarm_text import short
 from coral.ledger import events, swarm_events
 from coral.ledger.chain import Envelope, scope_of
 from coral.ledger.state import State
 from coral.runs import report
+from coral.runs.naming import short
 from coral.text import format_duration, one_line
 
 

@@ -32,3 +32,17 @@ Runtime = Annotated[
 Detach = Annotated[
     bool, Option("--detach", "-d", help="Return once the run is going, and leave it in the background.")
 ]
+View = Annotated[
+    bool | None,
+    Option(
+        "--view/--no-view",
+        help="Serve the dashboard. Default: for a swarm, or if run.ui is set.",
+        show_default=False,
+    ),
+]
+ViewPort = Annotated[
+    int | None, Option("--view-port", min=0, max=65535, help="The dashboard's port. Default: any free one.")
+]
+DiffPath = Annotated[
+    str | None, Option("--path", help="Only the diff of this file or folder, with up to 2 MiB of each file.")
+]

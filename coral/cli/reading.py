@@ -8,7 +8,8 @@ from typer import Argument, Exit, Option
 
 from coral.api import Run
 from coral.cli import swarm_text
-from coral.cli.options import Follow, Hash, Json, RunOption, TaskOption
+from coral.cli.options import DiffPath, Follow, Hash, Json, RunOption, TaskOption
+from coral.errors import CoralError
 from coral.runs import report
 from coral.runs.run import statuses
 from coral.runs.trajectory import render
@@ -28,9 +29,9 @@ def status(
     """Show a run's state, best score and agents."""
     with Run.find(run, task) as found:
         current = found.status(at)
-        latest = found.state.attempts(recent=True, budget_class=None) if every else []
+        latest = found.attempts(recent=True, budget_class=None) if every else []
     text = swarm_text.status_text(current) + f"\n\n{report.attempt_table(latest)}" * every
-    print(report.as_json(current | ({"latest": latest} if every else {})) if json else text)
+    print(report.as_json({**current, **({"latest": latest} if every else {})}) if json else text)
 
 
 def attempts(
@@ -52,8 +53,8 @@ def log(
 ) -> None:
     """List attempts, best first."""
     with Run.find(run, task) as found:
-        attempts = found.state.attempts(
-            count=count,
+        attempts = found.attempts(
+            count,
             recent=recent,
             agent=agent,
             search=search,
@@ -67,6 +68,7 @@ def show(
     diff: Annotated[
         bool, Option("--diff", help="With its changes to the attempt that it was built on.")
     ] = False,
+    path: DiffPath = None,
     run: RunOption = None,
     task: TaskOption = None,
     json: Json = False,
@@ -74,11 +76,11 @@ def show(
     """Show one attempt, with the grader's tracebacks and output. In a swarm, show one commit."""
     with Run.find(run, task) as found:
         if found.is_swarm:
-            commit = found.commit(hash, diff=diff)
+            commit = found.commit(hash, diff=diff or bool(path), path=path)
             print(report.as_json(commit) if json else swarm_text.commit_text(commit))
             return
-        attempt = found.state.find_attempt(hash)
-        details = found.details(attempt, diff=diff)
+        attempt = found.attempt(hash)
+        details = found.details(attempt, diff=diff or bool(path), path=path)
     print(report.as_json({**vars(attempt), **details}) if json else report.attempt_text(attempt, details))
 
 
@@ -133,6 +135,34 @@ def runs(
     print(report.as_json(found) if json else report.run_table(found, verbose))
 
 
+def ui(
+    port: Annotated[
+        int,
+        Option("--port", "--view-port", min=0, max=65535, help="Default: any free one.", show_default=False),
+    ] = 0,
+    run: RunOption = None,
+    task: TaskOption = None,
+    json: Json = False,
+) -> None:
+    """Serve the dashboard and the JSON API on this machine, until Ctrl-C."""
+    from coral.runs.finding import find_run
+    from coral.web.launch import Address
+    from coral.web.server import serve
+
+    try:
+        path = find_run(run, task)
+    except CoralError:
+        if run or task:
+            raise
+        path = None
+    address = Address.bind(port)
+    print(
+        dumps({"url": address.url, "token": address.token}) if json else f"Dashboard: {address.url}",
+        flush=True,
+    )
+    serve(address, path)
+
+
 def verify(run: RunOption = None, task: TaskOption = None, json: Json = False) -> None:
     """Check the ledger's chain, replay it against the stored state, and check every commit."""
     with Run.find(run, task) as found:
@@ -159,7 +189,7 @@ def export(
 ) -> None:
     """Make an attempt a branch of the run's Git repository, to clone or fetch."""
     with Run.find(run, task) as found:
-        attempt = found.state.find_attempt(hash)
+        attempt = found.attempt(hash)
         found.export(attempt, branch, force=force)
     repository = str(found.folder.public.store)
     if json:

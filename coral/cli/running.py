@@ -1,22 +1,40 @@
 """Commands that make, run and steer runs."""
 
 import json as json_format
+import re
 import shlex
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from coral.api import Run
+from coral.api.hosting import opened
 from coral.bundled import GRADERS, find_blueprint
 from coral.cli import swarm_text
-from coral.cli.options import Detach, Grant, Json, Model, Overrides, RunOption, Runtime, TaskOption, Yes
+from coral.cli.options import (
+    Detach,
+    Grant,
+    Json,
+    Model,
+    Overrides,
+    RunOption,
+    Runtime,
+    TaskOption,
+    View,
+    ViewPort,
+    Yes,
+)
 from coral.errors import CoralError
 from coral.runs import report
 from coral.runs.finding import all_runs, find_run
 from coral.runs.folder import LEDGER, RunFolder
 from coral.types import Attempt
+
+if TYPE_CHECKING:
+    from coral.host.host import Host
 
 NewRun = Annotated[
     str | None, Option("--run", metavar="DIR", help="The new run's folder. Default: under results/.")
@@ -24,23 +42,27 @@ NewRun = Annotated[
 
 
 def demo(
-    overrides: Overrides = None, run: NewRun = None, yes: Yes = False, grant: Grant = None, json: Json = False
+    overrides: Overrides = None,
+    run: NewRun = None,
+    view: View = None,
+    view_port: ViewPort = None,
+    yes: Yes = False,
+    grant: Grant = None,
+    json: Json = False,
 ) -> None:
     """Pack 26 circles into a square, with agents that are numerical search and need no model."""
     from coral.cli import terminal
-    from coral.host import opening
 
     with terminal.session(yes, grant) as (consent, progress):
         progress.note(
             "The agents in this demo are numerical search (SLSQP with restarts), not a language model.\n"
             "They pack 26 circles into a unit square. The best known sum of radii is 2.635983."
         )
-        with opening.start(
-            GRADERS / "circle-packing", _with_folder(overrides, run), consent, progress
-        ) as host:
-            terminal.follow(host, progress)
+        with opened(GRADERS / "circle-packing", run, overrides or (), consent, progress) as host:
+            terminal.follow(host, progress, _view_port(host, view, view_port))
     with Run(host.context.folder.path) as finished:
-        status, folder = finished.status(), finished.folder
+        status: dict[str, Any] = {**finished.status()}
+        folder = finished.folder
     if status["best"]:
         picture = folder.public.eval_logs / status["best"]["commit_hash"] / "packing.svg"
         status["picture"] = str(shutil.copyfile(picture, folder.path / "best-packing.svg"))
@@ -98,35 +120,28 @@ def start(
     model: Model = None,
     run: NewRun = None,
     detach: Detach = False,
+    view: View = None,
+    view_port: ViewPort = None,
     yes: Yes = False,
     grant: Grant = None,
     json: Json = False,
 ) -> None:
     """Start a run of a task or a snapshot, or carry on with a stopped run. Ctrl-C stops it."""
     from coral.cli import terminal
-    from coral.host import opening
 
     overrides = list(words or ())
     if config is None:
         names_task = overrides and ("=" not in overrides[0] or Path(overrides[0]).exists())
         config = Path(overrides.pop(0) if names_task else ".")
     overrides = [*_of_team(runtime, model), *overrides]
-    # A blueprint cannot pass for a run by holding a ledger, since then its own file would not be read.
-    is_run = (config / LEDGER).is_file() and not any(
-        (config / n).exists() for n in ("task.yaml", "snapshot.json")
-    )
-    if is_run and run:
-        raise CoralError(f"{config} is a run already, so it takes no --run.")
-    opener = opening.resume if is_run else opening.start
     with (
         terminal.session(yes, grant) as (consent, progress),
-        opener(
-            config.resolve() if is_run else config, _with_folder(overrides, run), consent, progress
-        ) as host,
+        opened(config, run, overrides, consent, progress) as host,
     ):
+        port = _view_port(host, view, view_port)
         if not detach:
-            terminal.follow(host, progress)
-    _conclude(host.context.folder.path, detach, json)
+            terminal.follow(host, progress, port)
+    _conclude(host.context.folder.path, detach, port, json)
 
 
 def create(
@@ -138,6 +153,8 @@ def create(
     runtime: Runtime = None,
     model: Model = None,
     detach: Detach = False,
+    view: View = None,
+    view_port: ViewPort = None,
     yes: Yes = False,
     grant: Grant = None,
     json: Json = False,
@@ -145,7 +162,7 @@ def create(
     """Deploy a snapshot as a swarm, and run it. After a stop, `coral start RUN` carries on."""
     if not (found := find_blueprint(snapshot)).exists() or (found / LEDGER).exists():
         raise CoralError(f"There is no snapshot at {snapshot}. Name a folder with a snapshot.json.")
-    start(overrides, found, runtime, model, folder, detach, yes, grant, json)
+    start(overrides, found, runtime, model, folder, detach, view, view_port, yes, grant, json)
 
 
 def inspect(
@@ -174,6 +191,8 @@ def resume(
     run: RunOption = None,
     task: TaskOption = None,
     detach: Detach = False,
+    view: View = None,
+    view_port: ViewPort = None,
     yes: Yes = False,
     grant: Grant = None,
     json: Json = False,
@@ -191,9 +210,10 @@ def resume(
     ):
         if instruction is not None:
             host.send([], instruction)
+        port = _view_port(host, view, view_port)
         if not detach:
-            terminal.follow(host, progress)
-    _conclude(path, detach, json)
+            terminal.follow(host, progress, port)
+    _conclude(path, detach, port, json)
 
 
 def send(
@@ -264,22 +284,29 @@ def _of_team(runtime: str | None, model: str | None) -> list[str]:
     return [f"agents.{key}={json_format.dumps(value)}" for key, value in chosen.items() if value is not None]
 
 
-def _with_folder(overrides: list[str] | None, run: str | None) -> list[str]:
-    folder = [f"workspace.run_dir={json_format.dumps(run, ensure_ascii=False)}"] if run else []
-    return [*(overrides or ()), *folder]
+def _view_port(host: "Host", view: bool | None, port: int | None) -> int | None:
+    """None for no dashboard, and 0 for one on any port."""
+    definition = host.context.definition
+    by_default = port is not None or definition.run.ui or definition.swarm
+    return port or 0 if (by_default if view is None else view) else None
 
 
-def _conclude(path: Path, detach: bool, json: bool) -> None:
+def _conclude(path: Path, detach: bool, view_port: int | None, json: bool) -> None:
+    url = None
     if detach:
         from coral.host.background import resume_in_background
 
-        resume_in_background(path)
+        said = resume_in_background(
+            path, ["--no-view"] if view_port is None else [f"--view-port={view_port}"]
+        )
+        url = next(iter(re.findall(r"(?m)^Dashboard: (\S+)$", said)), None)
     with Run(path) as run:
-        status = run.status()
-    print(report.as_json(status) if json else f"{swarm_text.status_text(status)}\n\n{_next_step(status)}")
+        status = {**run.status(), **({"dashboard": url} if url else {})}
+    lines = [swarm_text.status_text(status), "", *([f"Dashboard: {url}"] if url else []), _next_step(status)]
+    print(report.as_json(status) if json else "\n".join(lines))
 
 
-def _next_step(status: dict[str, object]) -> str:
+def _next_step(status: Mapping[str, object]) -> str:
     folder = shlex.quote(str(status["run"]))
     if status["state"] == "running":
         return f"Stop it with: coral stop --run {folder}"

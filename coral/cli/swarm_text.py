@@ -3,25 +3,16 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Mapping
 from typing import Any
 
 from coral.runs import report
+from coral.runs.naming import WORKSPACE_TITLES, short
 from coral.spending import Spending, dollars
 from coral.text import count, format_score, inert, one_line, table
 
-_WORKSPACE_TITLES = {
-    "seed": "its first files",
-    "source": "committed on Main before the Fork",
-    "fork": "committed in the Fork",
-    "later": "committed on Main since; approval keeps these, unless it restores workspaces",
-}
 
-
-def short(record_id: str) -> str:
-    return record_id[: record_id.index("_") + 9]
-
-
-def status_text(status: dict[str, Any]) -> str:
+def status_text(status: Mapping[str, Any]) -> str:
     """Of either kind of run."""
     if "swarm" not in status:
         return report.status_report(status)
@@ -70,12 +61,12 @@ def status_text(status: dict[str, Any]) -> str:
     return f"{report.fields(summary)}\n\n{table(header, rows)}"
 
 
-def tally(fork: dict[str, Any]) -> str:
+def tally(fork: Mapping[str, Any]) -> str:
     statuses = [test["status"] for test in fork["tests"]]
     parts = [f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses)] or ["no tests"]
     if (scores := fork["comparison"]) and scores["fork"] and scores["main"]:
         parts.append(f"scores {_score(scores['fork'])} against Main's {_score(scores['main'])}")
-    return ", ".join(parts)
+    return ", ".join([*parts, *["stale"] * fork["stale"]])
 
 
 def overview_text(overview: dict[str, Any]) -> str:
@@ -95,7 +86,7 @@ def overview_text(overview: dict[str, Any]) -> str:
     return f"{table(('ID', 'STATUS', 'FROM', 'SUMMARY'), lines)}\n\nSee one in full with: coral proposals ID"
 
 
-def fork_text(fork: dict[str, Any]) -> str:
+def fork_text(fork: Mapping[str, Any]) -> str:
     tests = [
         "\n  ".join(
             [
@@ -119,7 +110,7 @@ def fork_text(fork: dict[str, Any]) -> str:
     )
 
 
-def review_text(review: dict[str, Any]) -> str:
+def review_text(review: Mapping[str, Any]) -> str:
     """New grants come first."""
     asks = [
         f"{one_line(purpose, 200)} ({one_line(name, 200)})" for name, purpose in review["requests"].items()
@@ -140,7 +131,7 @@ def review_text(review: dict[str, Any]) -> str:
             f"  {each['commit'][: report.SHORT]}  {one_line(each['message'], 100)}"
             for each in change["commits"]
         ]
-        title = f"{change['agentId']}, {_WORKSPACE_TITLES[change['kind']]} ({count(len(commits), 'commit')}):"
+        title = f"{change['agentId']}, {WORKSPACE_TITLES[change['kind']]} ({count(len(commits), 'commit')}):"
         parts += ["\n".join([title, *commits]), _indented(change.get("diff", ""))]
     parts += map(fork_text, [review["fork"]] if review["fork"] else review["forks"])
     return "\n\n".join(filter(None, parts))
@@ -210,7 +201,7 @@ def _comparison(scores: dict[str, Any]) -> str:
     for name, result in (("Fork", scores["fork"]), ("Main", scores["main"])):
         if result:
             spent = Spending(**result["spent"])
-            said = (result["hidden"] or result)["feedback"] or result["diagnostics"]
+            said = report.grader_words(result)
             lines.append(
                 f"{name} {_score(result)}, for {dollars(spent.cost_usd)} and {count(spent.tokens, 'token')}"
             )

@@ -20,6 +20,7 @@ from coral.progress import Progress
 from coral.runs.trajectory import read_entries, render
 from coral.sandbox.channel import start_thread
 from coral.text import count, inert, one_line
+from coral.web.launch import served_beside
 
 if TYPE_CHECKING:
     from rich.status import Status
@@ -96,8 +97,17 @@ def session(yes: bool = False, grants: list[str] | None = None) -> Iterator[tupl
         progress.pause()
 
 
-def follow(host: Host, progress: LineProgress) -> None:
+def follow(host: Host, progress: LineProgress, view_port: int | None) -> None:
     """Runs the host in the foreground, showing what happens, until it stops."""
+    with contextlib.ExitStack() as stack:
+        if view_port is not None:
+            progress.note(
+                f"Dashboard: {stack.enter_context(served_beside(host.context.folder.path, view_port))}"
+            )
+        _follow(host, progress)
+
+
+def _follow(host: Host, progress: LineProgress) -> None:
     progress.note(f"Running {count(host.context.definition.size, 'agent')} in {host.context.folder.path}")
     _stop_on_signals(host, progress)
     verbose = host.context.definition.run.verbose

@@ -141,6 +141,22 @@ class Sandbox:
         self._reader.join(seconds)
         return not self._reader.is_alive()
 
+    def resources(self) -> dict[str, float]:
+        """As the engine counts them. Empty once it has gone."""
+        with contextlib.suppress(EngineError, KeyError), self._engine.calling("measure a container"):
+            stats: Any = self._engine.api.stats(self.id, stream=False, one_shot=True)
+            memory = stats["memory_stats"]
+            return {
+                "memory": memory["usage"] - memory["stats"].get("inactive_file", 0),
+                "cpu_seconds": stats["cpu_stats"]["cpu_usage"]["total_usage"] / 1e9,
+                "pids": stats["pids_stats"]["current"],
+                **{
+                    f"max_{name}": getattr(self.spec.limits, name)
+                    for name in ("memory", "cpus", "pids", "disk")
+                },
+            }
+        return {}
+
     def exit_code(self) -> int:
         with self._engine.calling("wait for a container"):
             return int(self._engine.api.wait(self.id)["StatusCode"])

@@ -17,3 +17,9 @@ _BY_ALIAS = {alias: name for name, harness in HARNESSES.items() for alias in (na
 
 def canonical_name(name: str) -> str:
     return _BY_ALIAS.get(name.strip().lower(), name.strip())
+
+
+def register(harness: type[Harness]) -> None:
+    """For the operator's own program. A blueprint can name one, but never bring one."""
+    HARNESSES[harness.name] = harness
+    _BY_ALIAS.update(dict.fromkeys((harness.name, *harness.aliases), harness.name))

@@ -50,6 +50,7 @@ class Host(ABC):
         self._handlers: dict[str, Handler] = {
             "activity": lambda wire, _: wire.send(**self._activity()),
             "send": lambda wire, request: wire.send(event=self.send(request["to"], request["text"])["id"]),
+            "resources": lambda wire, request: wire.send(**self.team.require(request["agent"]).resources()),
             "steer": self._handle_steer,
             "stop": self._handle_stop,
         }

@@ -14,7 +14,7 @@ from typing import Any
 from coral.blueprint import snapshot
 from coral.blueprint.definition import Definition
 from coral.blueprint.grants import Consent, requests_of
-from coral.blueprint.loader import load_blueprint, override_definition
+from coral.blueprint.loader import load_blueprint, override_definition, stored_definition
 from coral.blueprint.places import Places
 from coral.blueprint.swarm import Swarm
 from coral.blueprint.team import check_members, check_team, extras_of
@@ -95,7 +95,7 @@ def resume(
 
 
 @contextlib.contextmanager
-def stand_by(path: Path, progress: Progress) -> Iterator[Host]:
+def stand_by(path: Path, progress: Progress) -> Iterator[SwarmHost]:
     """A stopped swarm, opened for a Fork or a decision."""
     with _reopened(path) as context, SwarmHost(context, progress, standby=True) as host:
         yield host
@@ -158,7 +158,7 @@ def _context(folder: RunFolder, engine: Engine, settings: Settings) -> Iterator[
         janitor(engine),
     ):
         run = ledger.state.run()
-        definition = _with_active_swarm(Definition.model_validate(run.definition), ledger)
+        definition = _with_active_swarm(stored_definition(run.definition), ledger)
         context = RunContext(
             folder, ledger, GitStore(folder.public.store), engine, definition, settings, run.id, run.seed, log
         )
@@ -178,7 +178,9 @@ def _with_active_swarm(definition: Definition, ledger: Ledger) -> Definition:
     """The run's stored definition keeps the swarm as it was deployed."""
     if not definition.swarm:
         return definition
-    return definition.with_swarm(Swarm.model_validate(Lineage(ledger.state).active().definition))
+    return definition.with_swarm(
+        snapshot.validate(Swarm, Lineage(ledger.state).active().definition, "The active Revision")
+    )
 
 
 def _recover(context: RunContext) -> None:

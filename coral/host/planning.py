@@ -100,5 +100,3 @@ def _remarks(definition: Definition) -> Iterator[str]:
     islands, rules = definition.islands.count, definition.islands.migration
     if islands > 1 and rules.enabled and rules.max_per_cycle < 2 and not definition.agents.total % islands:
         yield "Nobody will migrate: even islands swap, which takes an islands.migration.max_per_cycle of 2."
-    if definition.run.ui:
-        yield "run.ui is set, but this version has no dashboard. Watch with `coral status` and `coral logs`."

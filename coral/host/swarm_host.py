@@ -17,8 +17,8 @@ from coral.blueprint.definition import Definition
 from coral.blueprint.grants import Consent
 from coral.blueprint.swarm import Swarm
 from coral.context import Haste, RunContext
-from coral.engine.client import EngineError
-from coral.engine.spec import Image
+from coral.engine.sandbox import Sandbox
+from coral.engine.spec import Image, Spec
 from coral.errors import CoralError, Refused
 from coral.grading.grader import Grader
 from coral.host.conditions import met_condition
@@ -29,10 +29,12 @@ from coral.host.readiness import check_environment, describe_budget
 from coral.ledger.chain import Envelope
 from coral.ledger.lineage import Fork, Lineage
 from coral.progress import Progress
+from coral.runs.decisions import Decision, check_approval
+from coral.sandbox import paths
 from coral.sandbox.wire import Wire
 from coral.swarm import deciding, proposing
 from coral.swarm.forking import Forks
-from coral.swarm.scope import Scope, Services
+from coral.swarm.scope import Scope, Services, context_of
 from coral.text import count
 
 _Operation = Callable[[dict[str, Any], Callable[[str], None]], dict[str, Any]]
@@ -55,6 +57,7 @@ class SwarmHost(Host):
         operations: dict[str, _Operation] = {
             "propose": self._propose,
             "fork": self._fork,
+            "test": self._test,
             "deliver": self._deliver,
             "approve": self._approve,
             "deny": self._deny,
@@ -89,6 +92,18 @@ class SwarmHost(Host):
             super().stop(now=True)
         elif not closing:
             self.context.spawn(self._drain)
+
+    def release(self) -> None:
+        """Stops a host on standby, once it has done what other commands have asked of it meanwhile."""
+        said = False
+        while not self._closing and not self.context.ending.haste:
+            with self.context.state.lock:
+                if not self._operations:
+                    return self.stop()
+            if not said:
+                self._progress.note("Waiting for the work of another command, which this one is hosting.")
+            said = not self.context.ending.wait(Haste.DRAIN, 0.05)
+        return None
 
     def _begin_work(self) -> None:
         """An opening in which nothing happens leaves no event."""
@@ -128,11 +143,8 @@ class SwarmHost(Host):
                 self._progress.note(said := line)
             return time.monotonic() >= deadline
 
-        if self._standby:
-            while self._operations and not context.ending.wait(Haste.DRAIN, 0.05):
-                pass
-        else:
-            context.spawn(self._forks.close)
+        context.spawn(self._forks.close)
+        if not self._standby:
             with self._deciding:
                 self._main.wait_until(self._main.is_drained, gives_up)
         super().stop()
@@ -215,7 +227,7 @@ class SwarmHost(Host):
             draft = proposing.draft(self.context, text, str(file), request["reason"], find_seed)
             return {"id": proposing.record(self.context, draft, operator())["data"]["proposalId"]}
 
-    def _fork(self, request: dict[str, Any], tell: Callable[[str], None]) -> dict[str, Any]:
+    def _fork(self, request: dict[str, Any], _tell: object) -> dict[str, Any]:
         found, runs_tests = request["source"], request["tests"]
         if runs_tests:
             self._require_budget()
@@ -230,12 +242,12 @@ class SwarmHost(Host):
             found = self._forks.create(source, operator(), request["grants"], runs_tests=runs_tests)
         elif self._lineage.fork(found).baseline_of:
             raise Refused(f"{found} is a throwaway Fork of Main. Name the Fork that it is compared with.")
-        if runs_tests:
-            self._record_start()
-            with contextlib.suppress(ConnectionError):  # The tests go on without their client.
-                tell(f"Running the tests of {found}")
-            self._forks.test(found)
         return {"id": found}
+
+    def _test(self, request: dict[str, Any], _tell: object) -> dict[str, Any]:
+        self._record_start()
+        self._forks.test(request["fork"])
+        return {}
 
     def _deliver(self, request: dict[str, Any], _tell: object) -> dict[str, Any]:
         self._require_budget()
@@ -254,10 +266,8 @@ class SwarmHost(Host):
         context, decision = self.context, _decision(request)
         with self._deciding:
             main = self._main
-            deciding.check_approval(context, decision, main.running())
-            if not self._standby:  # A Revision that could not start is refused before it is active.
-                definition = self._lineage.source(self._lineage.fork(decision.fork_id).source_id).definition
-                self._images_for(context.within(decision.fork_id, Swarm.model_validate(definition)))
+            check_approval(self._lineage, decision, main.running())
+            self._check_it_can_start(self._lineage.fork(decision.fork_id))
 
             def gives_up() -> bool:
                 if running := main.running():
@@ -277,6 +287,22 @@ class SwarmHost(Host):
             self._replace_main()
         return {"revisionId": revision_id}
 
+    def _check_it_can_start(self, fork: Fork) -> None:
+        """A Revision whose sandboxes cannot start would stop the run at every start."""
+        context = context_of(
+            self.context, fork.id, Swarm.model_validate(self._lineage.source(fork.source_id).definition)
+        )
+        with _as_refusal():
+            if not self._standby:
+                check_environment(context.definition)
+            if not fork.tested:
+                image = next(iter(Images(context, self._building).for_agents().values()))
+                command = paths.python_command("supervisor", "agent")
+                spec = Spec(
+                    "agent", image, command, context.limits, run_id=context.run_id, scratch=[paths.TEMP]
+                )
+                Sandbox(context.engine, spec).close()
+
     def _replace_main(self) -> None:
         try:
             self.team.close()
@@ -289,9 +315,9 @@ class SwarmHost(Host):
             self.context.fail(error)
 
 
-def _decision(request: dict[str, Any]) -> deciding.Decision:
+def _decision(request: dict[str, Any]) -> Decision:
     name = request.pop("by")
-    return deciding.Decision(human=operator() if name is None else f"human/{name}", **request)
+    return Decision(human=operator() if name is None else f"human/{name}", **request)
 
 
 @contextlib.contextmanager
@@ -299,7 +325,5 @@ def _as_refusal() -> Iterator[None]:
     """For a fault that is the request's, and no reason to end the run."""
     try:
         yield
-    except EngineError:
-        raise
     except (CoralError, FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise Refused(faults.explain(error)) from error

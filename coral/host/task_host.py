@@ -30,6 +30,7 @@ from coral.progress import Progress
 from coral.research import heartbeats
 from coral.research.agenda import Agenda
 from coral.research.moving import restore
+from coral.runs.report import grader_words
 from coral.sandbox.wire import Wire
 from coral.sharing.history import History
 from coral.text import one_line
@@ -97,13 +98,7 @@ class TaskHost(Host):
             if given := sorted(self._grader.given):
                 self._progress.note(f"The grader lets submitted code read {one_line(', '.join(given), 300)}.")
             if seed.score is None:
-                cause = (
-                    context.state.withheld(context.seed)["diagnostics"].partition("\nThe end of")[0].strip()
-                )
-                why = one_line(
-                    (cause if seed.failure == "grader_error" else seed.feedback or cause).rpartition("\n")[2],
-                    200,
-                )
+                why = one_line(grader_words({**vars(seed), **context.state.withheld(context.seed)}), 200)
                 self._progress.note(f"The seed has no score ({seed.failure}). {why}")
         if context.state.run().self_reported:
             self._accept_self_reported(consent)

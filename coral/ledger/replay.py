@@ -11,7 +11,7 @@ from pathlib import Path
 
 from coral.errors import CoralError
 from coral.ledger import schema
-from coral.ledger.chain import canonical, with_identity
+from coral.ledger.chain import canonical, scope_of, with_identity
 from coral.ledger.reducer import Inconsistent
 from coral.ledger.state import State
 from coral.ledger.storing import event_of, store
@@ -23,7 +23,8 @@ _COMMIT_KEYS = {"seed", "commit", "commitHash", "discardedCommit"}
 class Replay:
     events: int = 0
     head: str | None = None
-    commits: set[str] = field(default_factory=set)
+    commits: dict[str, set[str]] = field(default_factory=dict)
+    """By scope."""
     faults: list[str] = field(default_factory=list)
 
 
@@ -85,4 +86,7 @@ def _apply(result: Replay, database: sqlite3.Connection | None, seq: int, event_
         store(event_of(envelope), envelope, line, database)
     result.events, result.head = seq, envelope["hash"]
     if event_type != "communication.sent":  # Whose sender chose its keys.
-        result.commits.update(envelope["data"][key] for key in envelope["data"].keys() & _COMMIT_KEYS)
+        data = envelope["data"]
+        named = [*(data[key] for key in data.keys() & _COMMIT_KEYS), *data.get("workspaceHeads", {}).values()]
+        if named:
+            result.commits.setdefault(scope_of(envelope), set()).update(named)

@@ -21,7 +21,7 @@ DERIVED_TABLES = (
     "spending",
     "heartbeats",
     "package_sets",
-    *("subjects", "heads", "turns", "threads", "sources", "forks"),
+    *("subjects", "heads", "turns", "threads", "sources", "forks", "progress", "bests", "builds"),
 )
 
 SCHEMA = f"""
@@ -93,12 +93,25 @@ CREATE TABLE attempts (
     merit REAL,
     words TEXT NOT NULL,
     shown TEXT NOT NULL,
-    withheld TEXT NOT NULL DEFAULT '{{}}'
+    withheld TEXT NOT NULL DEFAULT '{{}}',
+    parent_hash TEXT
 );
+CREATE INDEX attempts_by_parent ON attempts (parent_hash, merit DESC);
 CREATE INDEX attempts_by_merit ON attempts (merit DESC, seq, budget_class, agent_id);
 CREATE INDEX attempts_by_class ON attempts (budget_class, merit DESC, seq, agent_id);
 CREATE INDEX attempts_by_agent ON attempts (agent_id, seq);
 CREATE INDEX attempts_pending ON attempts (seq) WHERE pending;
+
+-- Each real attempt with a result, and how far the run had come by then.
+CREATE TABLE progress (
+    number INTEGER PRIMARY KEY, commit_hash TEXT NOT NULL, agent_id TEXT NOT NULL, score REAL,
+    seconds REAL NOT NULL, cost_usd REAL NOT NULL
+);
+-- Each new best of `run`, `agent/ID` or `island/NAME`. Ranks count from 1, so a long series can be sampled.
+CREATE TABLE bests (
+    subject TEXT, rank INTEGER, number INTEGER NOT NULL, merit REAL NOT NULL, PRIMARY KEY (subject, rank)
+) WITHOUT ROWID;
+CREATE TABLE builds (agent_id TEXT, on_agent_id TEXT, times INTEGER, PRIMARY KEY (agent_id, on_agent_id));
 
 -- Subjects: `run`, `grader`, `agent/ID`, `turn/ID`, `attempt/HASH`, `since/agent/ID` (its next attempt),
 -- a Fork's id, or `FORK/agent/ID`.

@@ -185,6 +185,7 @@ class State:
         search: str | None = None,
         budget_class: str | None = "real",
         among: Sequence[str] | None = None,
+        skip: int = 0,
     ) -> list[Attempt]:
         """The best first, or the newest. With no `budget_class`, those of every class."""
         if count < 1:
@@ -203,8 +204,8 @@ class State:
         # A search must read the rows anyway, which is quickest in their stored order.
         hint = "NOT INDEXED" if recent or search else ""
         order = "seq DESC" if recent else "merit DESC, seq"
-        rest = f"{hint} WHERE {' AND '.join(used)} ORDER BY {order} LIMIT ?"
-        return self._attempts(rest, *used.values(), min(count, 2**62))
+        rest = f"{hint} WHERE {' AND '.join(used)} ORDER BY {order} LIMIT ? OFFSET ?"
+        return self._attempts(rest, *used.values(), min(count, NEVER), min(skip, NEVER))
 
     def commits_of(self, agent_id: str) -> list[str]:
         return [

@@ -20,7 +20,7 @@ def migrate(context: RunContext, agenda: Agenda, agent_id: str) -> None:
     # Git objects are durable before the event that relies on them.
     commits = [*context.state.commits_of(agent_id), agent.head]
     target = scopes.store(scopes.name(agent_id, agent.destination))
-    context.store.copy_to(target, commits, known=context.seed, scratch=context.folder.scratch)
+    context.store.copy_to(target, commits, known=[context.seed], scratch=context.folder.scratch)
     with context.ledger.transaction():
         moved = events.Migrated(agent_id=agent_id, origin=agent.island, island=agent.destination)
         cause = context.ledger.append(moved, ACTOR)["id"]

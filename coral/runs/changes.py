@@ -5,10 +5,14 @@ from __future__ import annotations
 import difflib
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from coral.ledger.lineage import Fork, Lineage
 from coral.text import one_line
+
+if TYPE_CHECKING:
+    from coral.store.chains import Link
+    from coral.store.repository import GitStore
 
 _Definition = dict[str, Any]
 
@@ -30,8 +34,10 @@ def diff(before: _Definition, after: _Definition) -> str:
     return "\n".join(difflib.unified_diff(old, new, "before/definition", "after/definition", lineterm=""))
 
 
-def later_on_main(lineage: Lineage, fork: Fork) -> Iterator[tuple[str, str, str]]:
-    """Each agent that has moved on since the Fork's source, with its head then and now."""
+def later_on_main(lineage: Lineage, store: GitStore, fork: Fork) -> Iterator[tuple[str, list[Link]]]:
+    """Each agent that has commits on Main which the Fork's source has not, with those."""
+    from coral.store.chains import lacking
+
     source, active = lineage.source(fork.source_id), lineage.active()
     for agent_id, agent in source.agents.items():
         # One that a rollback brings back has later commits too. A new one has only its name in common.
@@ -41,7 +47,7 @@ def later_on_main(lineage: Lineage, fork: Fork) -> Iterator[tuple[str, str, str]
             and (now := lineage.state.agent(agent_id)).root == agent["root"]
             and now.head != agent["head"]
         ):
-            yield agent_id, agent["head"], now.head
+            yield from ((agent_id, links) for links in [lacking(store, agent["head"], now.head)] if links)
 
 
 def _parts(definition: _Definition) -> dict[str, Any]:

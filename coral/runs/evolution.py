@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from coral.errors import Refused
 from coral.ledger.lineage import Fork, Lineage, Source
 from coral.runs import changes, trials
+from coral.runs.decisions import base_of
 from coral.runs.folder import RunFolder
-from coral.text import one_line
 
 
 def overview(lineage: Lineage, count: int = -1) -> dict[str, Any]:
@@ -64,9 +63,10 @@ def fork_facts(lineage: Lineage, fork: Fork) -> dict[str, Any]:
         "seq": fork.seq,
         "sourceId": fork.source_id,
         "status": fork.verdict or "open",
+        "stale": not fork.verdict and base_of(lineage, fork) != lineage.active().id,
         "tested": bool(fork.tested),
-        "tests": trials.results(lineage, fork),
-        "objection": trials.objection(lineage, fork),
+        "tests": (tests := trials.results(lineage, fork)),
+        "objection": trials.objection(lineage, fork, tests),
         "spent": vars(lineage.state.spending(fork.id)),
         "comparison": baseline
         and {
@@ -79,8 +79,13 @@ def fork_facts(lineage: Lineage, fork: Fork) -> dict[str, Any]:
     }
 
 
-def review(folder: RunFolder, lineage: Lineage, record_id: str, *, diffs: bool = True) -> dict[str, Any]:
+def review(
+    folder: RunFolder, lineage: Lineage, record_id: str, *, diffs: bool = True, path: str | None = None
+) -> dict[str, Any]:
     """All that a human should see of a Proposal, a Revision or a Fork."""
+    from coral.runs.stores import store_of
+
+    store = store_of(folder)
     with lineage.state.lock:
         found = lineage.find(record_id, "proposal", "revision", "fork")
         fork = lineage.fork(found) if found.startswith("fork_") else None
@@ -106,16 +111,17 @@ def review(folder: RunFolder, lineage: Lineage, record_id: str, *, diffs: bool =
             "changes": changes.summary(before, source.definition),
             "definition": source.definition,
             "definitionDiff": changes.diff(before, source.definition),
-            "workspaces": list(_workspaces(lineage, source, base, fork)),
+            "workspaces": (workspaces := list(_workspaces(lineage, source, base, fork))),
             "fork": fork and fork_facts(lineage, fork),
             "forks": [fork_facts(lineage, each) for each in lineage.forks(source.id)],
         }
-    if diffs:
-        from coral.store.repository import GitStore
-
-        store = GitStore(folder.public.store)
-        for change in result["workspaces"]:
-            change["diff"] = store.diff(change["from"], change["to"])
+    for agent_id, later in changes.later_on_main(lineage, store, fork) if fork and not fork.verdict else ():
+        commits = [{"commit": link.commit, "message": link.message} for link in later]
+        ends = {"base": next(iter(later[0].parents), None), "head": later[-1].commit}
+        workspaces.append({"agentId": agent_id, "kind": "later", **ends, "commits": commits})
+    for change in workspaces if diffs else ():
+        holder = store_of(folder, fork.id) if fork and change["kind"] == "fork" else store
+        change["diff"] = holder.diff(change["base"], change["head"], path)
     return result
 
 
@@ -127,13 +133,8 @@ def _workspaces(
             commits = [
                 {"commit": c.commit_hash, "message": c.message} for c in lineage.commits(agent_id, end, start)
             ]
-            yield {"agentId": agent_id, "kind": kind, "from": start, "to": end, "commits": commits}
+            yield {"agentId": agent_id, "kind": kind, "base": start, "head": end, "commits": commits}
 
-    later = (
-        {agent_id: now for agent_id, _, now in changes.later_on_main(lineage, fork)}
-        if fork and not fork.verdict
-        else {}
-    )
     for agent_id, head in source.heads.items():
         if not base or base.agents.get(agent_id, {}).get("root") != source.agents[agent_id]["root"]:
             yield from change(agent_id, "seed", None, head)
@@ -141,16 +142,15 @@ def _workspaces(
             yield from change(agent_id, "source", base.heads[agent_id], head)
         if fork:
             yield from change(agent_id, "fork", head, lineage.head(agent_id, fork.id))
-            yield from change(agent_id, "later", head, later.get(agent_id, head))
 
 
-def commit_facts(folder: RunFolder, lineage: Lineage, prefix: str, *, diff: bool) -> dict[str, Any]:
+def commit_facts(
+    folder: RunFolder, lineage: Lineage, prefix: str, *, diff: bool, path: str | None
+) -> dict[str, Any]:
+    from coral.runs.stores import locate
     from coral.store import chains
-    from coral.store.repository import GitStore
 
-    store = GitStore(folder.public.store)
-    if not (commit := store.find_commit(prefix.strip().lower())):
-        raise Refused(f"No one commit's hash starts with '{one_line(prefix)}'. Give 4 or more of its digits.")
+    store, commit = locate(folder, prefix)
     (link,), known = chains.between(store, None, commit, 1), lineage.commit(commit)
     parent = next(iter(link.parents), None)
     return {
@@ -160,7 +160,7 @@ def commit_facts(folder: RunFolder, lineage: Lineage, prefix: str, *, diff: bool
         "agentId": known and known.agent_id,
         "forkId": (known and known.scope) or None,
         "eventId": known and known.event_id,
-        **({"diff": store.diff(parent, commit)} if diff else {}),
+        **({"diff": store.diff(parent, commit, path)} if diff else {}),
     }
 
 

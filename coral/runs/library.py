@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from coral.errors import Refused
 from coral.runs.folder import RunFolder
 from coral.runs.report import SHORT, as_json, score_text, status_text
 from coral.sharing.documents import Document, Finder, documents
 from coral.sharing.history import History
+from coral.sharing.reading import shared_files
 from coral.text import inert, one_line, table
 from coral.types import Attempt
+
+Shelf = Literal["notes", "skills"]
+_NAMES = {"notes": re.compile(r"(?is).*\.(md|txt)"), "skills": re.compile(r"[^/]+/SKILL\.md")}
 
 
 @dataclass(frozen=True)
@@ -36,14 +41,35 @@ class Library:
         self._publics = {f"{name}/" * (len(islands) > 1): folder.scope(name) for name in islands}
         self._histories = [History(folder.history(name), folder.scope(name).path) for name in islands]
 
+    def documents(self, shelf: Shelf, names: Container[str] | None = None) -> list[Document]:
+        return [
+            document
+            for label, public in self._publics.items()
+            for document in documents(
+                getattr(public, shelf), functools.partial(_is_wanted, shelf, label, names), label
+            )
+        ]
+
+    def newest(self, shelf: Shelf, count: int, skip: int = 0, search: str = "") -> list[Document]:
+        """Unless there is a search, only those that are returned are read."""
+        if search:
+            found = [
+                d for d in self.documents(shelf) if search.casefold() in f"{d.name}\n{d.text}".casefold()
+            ]
+        else:
+            listed = sorted(
+                (-min(file.status.st_mtime, file.status.st_ctime), label + file.path)
+                for label, public in self._publics.items()
+                for file in shared_files(getattr(public, shelf))
+                if _is_wanted(shelf, label, None, file.path)
+            )
+            found, skip = self.documents(shelf, {name for _, name in listed[skip : skip + count]}), 0
+        return sorted(found, key=lambda each: (-each.modified, each.name))[skip : skip + count]
+
     def notes(self, query: NoteQuery, json: bool) -> str:
         if query.history or query.diff is not None:
             return self._history(query.diff, json)
-        notes = [
-            note
-            for label, public in self._publics.items()
-            for note in documents(public.notes, lambda path: path.lower().endswith((".md", ".txt")), label)
-        ]
+        notes = self.documents("notes")
         numbered = list(enumerate(sorted(notes, key=lambda note: note.modified), 1))
         if query.read is not None:
             return self._read(_named(numbered, query.read), json)
@@ -74,11 +100,7 @@ class Library:
         return table(("#", "NOTE", "CREATOR", "TITLE", "TRUE SCORES"), rows) if chosen else "No notes match."
 
     def skills(self, read: str | None, json: bool) -> str:
-        found = {
-            skill.name.removesuffix("/SKILL.md"): skill
-            for label, public in self._publics.items()
-            for skill in documents(public.skills, re.compile(r"[^/]+/SKILL\.md").fullmatch, label)
-        }
+        found = {skill.name.removesuffix("/SKILL.md"): skill for skill in self.documents("skills")}
         if read is not None:
             if not (skill := next((s for name, s in found.items() if read in (name, s.field("name"))), None)):
                 raise Refused(f"There is no skill {one_line(read)}. `coral skills` lists them.")
@@ -129,6 +151,10 @@ class Library:
             if entries
             else "No checkpoint yet."
         )
+
+
+def _is_wanted(shelf: Shelf, label: str, names: Container[str] | None, path: str) -> bool:
+    return bool(_NAMES[shelf].fullmatch(path)) and (names is None or label + path in names)
 
 
 def _named(numbered: list[tuple[int, Document]], wanted: str) -> Document:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from coral.spending import Caps, Spending, dollars
@@ -36,6 +36,15 @@ def status_text(attempt: Attempt) -> str:
     ]
     shown = ", ".join(detail for detail in details if detail)
     return attempt.status + (f" ({shown})" if shown else "")
+
+
+def grader_words(result: Mapping[str, Any]) -> str:
+    """For the operator: the end of the grader's traceback, or else its feedback."""
+    cause = result["diagnostics"].partition("The end of its output:")[0].strip().rpartition("\n")[2]
+    feedback = (result["hidden"] or result)["feedback"]
+    return str(
+        (cause if result["failure"] in ("grader_error", "invalid_result") else feedback) or cause or feedback
+    )
 
 
 def attempt_table(attempts: Sequence[Attempt]) -> str:
@@ -114,7 +123,7 @@ def checks_text(checks: dict[str, Any]) -> str:
     )
 
 
-def heading(status: dict[str, Any]) -> dict[str, str]:
+def heading(status: Mapping[str, Any]) -> dict[str, str]:
     state = {
         "running": "running",
         "stopped": f"stopped: {status['stop_detail']}",
@@ -129,11 +138,11 @@ def heading(status: dict[str, Any]) -> dict[str, str]:
     }
 
 
-def refusals_text(status: dict[str, Any]) -> str:
+def refusals_text(status: Mapping[str, Any]) -> str:
     return "\n".join(f"{r['target']} for {r['agent_id']}: {r['reason']}" for r in status["refused"][:10])
 
 
-def status_report(status: dict[str, Any]) -> str:
+def status_report(status: Mapping[str, Any]) -> str:
     best, seed = (Attempt(**status[key]) if status[key] else None for key in ("best", "seed"))
     pending = len(status["queue"])
     others = {"pending": pending, "not ranked": status["attempts"] - status["real_attempts"] - pending}
@@ -152,7 +161,7 @@ def status_report(status: dict[str, Any]) -> str:
     return f"{fields(summary)}\n\n{agent_table(status['agents'], caveats(best) if best else [])}"
 
 
-def spending_text(status: dict[str, Any]) -> str:
+def spending_text(status: Mapping[str, Any]) -> str:
     spent = Spending(**status["spent"])
     if not status["caps"]:
         return str(spent) if spent.calls else ""
@@ -161,7 +170,7 @@ def spending_text(status: dict[str, Any]) -> str:
     return f"{spent}; the cap is {dollars(caps.cost_usd)}{tokens}"
 
 
-def agent_table(agents: Sequence[dict[str, Any]], marks: Sequence[str]) -> str:
+def agent_table(agents: Sequence[Mapping[str, Any]], marks: Sequence[str]) -> str:
     islands = any(agent["island"] for agent in agents)
     metered = any(agent["spent"]["calls"] for agent in agents)
     rows = (
@@ -196,7 +205,7 @@ def agent_table(agents: Sequence[dict[str, Any]], marks: Sequence[str]) -> str:
     )
 
 
-def run_table(statuses: Sequence[dict[str, Any]], verbose: bool) -> str:
+def run_table(statuses: Sequence[Mapping[str, Any]], verbose: bool) -> str:
     if not statuses:
         return "There are no runs under a results/ folder here or above."
     rows = (

@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 from coral.errors import CoralError
 from coral.ledger import schema
@@ -21,6 +21,7 @@ from coral.types import Attempt
 if TYPE_CHECKING:
     from coral.progress import Progress
     from coral.runs.library import Library
+    from coral.runs.shapes import Status
 
 _STARTING_SECONDS = 30
 
@@ -40,19 +41,19 @@ class Run:
     def __exit__(self, *_: object) -> None:
         self.state.close()
 
-    def status(self, at: int | None = None) -> dict[str, Any]:
+    def status(self, at: int | None = None) -> Status:
         """Now, or just after the event with that sequence number."""
         if at is not None:
-            return status_at(self.folder, self.state, at)
+            return cast("Status", status_at(self.folder, self.state, at))
         activity = None
         if self.folder.is_live():
             try:
                 activity = self._ask("activity", patience=0)
             except CoralError:
                 activity = {"agents": {}, "grading": []}
-        return status_of(self.folder, self.state, activity)
+        return cast("Status", status_of(self.folder, self.state, activity))
 
-    def details(self, attempt: Attempt, *, diff: bool = False) -> dict[str, Any]:
+    def details(self, attempt: Attempt, *, diff: bool = False, path: str | None = None) -> dict[str, Any]:
         """What the operator may know of an attempt beyond what agents do."""
         details = self.state.withheld(attempt.commit_hash)
         details["spent"] = vars(self.state.spending(f"attempt/{attempt.commit_hash}"))
@@ -64,7 +65,7 @@ class Run:
             from coral.store.repository import GitStore
 
             details["diff"] = GitStore(self.folder.public.store).diff(
-                attempt.parent_hash, attempt.commit_hash
+                attempt.parent_hash, attempt.commit_hash, path
             )
         return details
 
@@ -88,10 +89,10 @@ class Run:
         """Puts a message in mailboxes, and returns its event's id once it is durable."""
         return str(self._ask("send", to=list(agent_ids), text=text)["event"])
 
-    def stop(self, *, now: bool = False) -> None:
-        """Returns once the run has stopped."""
+    def stop(self, *, now: bool = False, wait: bool = True) -> None:
+        """With `wait`, it returns once the run has stopped."""
         self._ask("stop", now=now)
-        while self.folder.is_live():
+        while wait and self.folder.is_live():
             time.sleep(0.02)
 
     def stop_agent(self, agent_id: str) -> None:
@@ -137,14 +138,16 @@ class Run:
 
     def verify(self) -> dict[str, Any]:
         from coral.ledger.replay import replay
-        from coral.store.repository import GitStore
+        from coral.runs.stores import store_of
 
         result = replay(self.folder.ledger)
-        faults = [*result.faults, *GitStore(self.folder.public.store).faults(sorted(result.commits))]
+        faults = [*result.faults]
+        for scope, commits in result.commits.items():
+            faults += store_of(self.folder, scope).faults(sorted(commits))
         return {
             "ok": not faults,
             "events": result.events,
-            "commits": len(result.commits),
+            "commits": len(set().union(*result.commits.values())),
             "head": result.head,
             "faults": faults,
         }
@@ -188,7 +191,7 @@ class Run:
         raise CoralError(f"The run {self.folder.path} is not running. {fix}.")
 
 
-def statuses(task: str | None = None, count: int | None = None) -> list[dict[str, Any]]:
+def statuses(task: str | None = None, count: int | None = None) -> list[Status]:
     """Of the runs under the nearest `results/`, newest first."""
     found = []
     for path in all_runs(task)[:count]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import json
 import os
 import time
@@ -59,6 +60,21 @@ def read_entries(path: Path, is_live: Callable[[], bool] = bool) -> Iterator[Ent
                 time.sleep(0.1)
 
 
+def last_entries(path: Path, before: int | None, size: int) -> tuple[list[Entry], int | None]:
+    """Those in about `size` bytes up to an offset, and the offset of earlier ones, if any are kept."""
+    with contextlib.ExitStack() as stack:
+        names = [name for name in (Path(f"{path}.1"), path) if name.is_file() and not name.is_symlink()]
+        parts = [stack.enter_context(name.open("rb")) for name in names]
+        lengths = [os.fstat(part.fileno()).st_size for part in parts]
+        end = min(sum(lengths), before or sum(lengths))
+        # An escaped character takes up to twelve bytes, and one whole step is always shown.
+        start, data = max(end - size - 12 * MAX_TEXT, 0), b""
+        for part, offset in zip(parts, (0, *lengths), strict=False):
+            data += os.pread(part.fileno(), max(end - max(start, offset), 0), max(start - offset, 0))
+    first = data.rfind(b"\n", 0, max(len(data) - size, 0)) + 1
+    return list(_whole_lines(io.BytesIO(data[first:]))), start + first or None
+
+
 def entries_of_turn(path: Path, turn: str) -> Iterator[Entry]:
     """Of the turn whose id starts so. No other line is parsed."""
     mark = b'"turn": ' + json.dumps(turn).encode()[:-1]
@@ -75,6 +91,21 @@ def _whole_lines(file: IO[bytes]) -> Iterator[Entry]:
         with contextlib.suppress(ValueError):  # A full disk can leave half a line.
             yield json.loads(line)
     file.seek(-len(line), os.SEEK_CUR)
+
+
+def joined(entries: Iterable[Entry]) -> list[Entry]:
+    """With the pieces of each partial step put together."""
+    steps: list[Entry] = []
+    for entry in entries:
+        if (
+            steps
+            and steps[-1].get("partial")
+            and all(steps[-1][key] == entry[key] for key in ("kind", "turn"))
+        ):
+            steps[-1] |= {"text": steps[-1]["text"] + entry["text"], "partial": entry.get("partial")}
+        else:
+            steps.append(dict(entry))
+    return [step for step in steps if step["text"].strip() or step.get("failed")]
 
 
 def render(entries: Iterable[Entry], *, full: bool) -> Iterator[str]:

@@ -20,13 +20,14 @@ def results(lineage: Lineage, fork: Fork) -> list[dict[str, Any]]:
     return [_result(lineage, test, thread_of_test(fork.id, test, definition)) for test in definition["tests"]]
 
 
-def objection(lineage: Lineage, fork: Fork) -> str | None:
+def objection(lineage: Lineage, fork: Fork, tests: list[dict[str, Any]]) -> str | None:
     """Why approving it takes an override."""
-    tests = results(lineage, fork)
     if failed := [test["id"] for test in tests if test["status"] == "failed"]:
         return f"It failed these tests: {', '.join(failed)}."
     if not fork.tested or any(test["status"] != "passed" for test in tests):
         return "Its tests have not all run."
+    if spoiled := [test["id"] for test in tests if test["failedTurns"]]:
+        return f"A turn failed in these tests: {', '.join(spoiled)}."
     if lineage.state.within(fork.id).mailbox_sizes(lineage.at):
         return "It has messages that have not run."
     scored = score(lineage, fork)
@@ -79,5 +80,6 @@ def _result(lineage: Lineage, test: dict[str, Any], thread: str) -> dict[str, An
         "evidence": found,
         "thread": thread,
         "turns": len(turns),
+        "failedTurns": sum(turn["outcome"] == "failed" for turn in turns),
         "problems": list(dict.fromkeys(problems)),
     }

@@ -41,9 +41,12 @@ class Document:
 
     @property
     def title(self) -> str:
+        return self.field("claim") or self.body.lstrip()[:500].partition("\n")[0].lstrip("# ")
+
+    @property
+    def body(self) -> str:
         match = _FRONT_MATTER.match(self.text)
-        first = self.text[match.end() if match else 0 :].lstrip()[:500].partition("\n")[0].lstrip("# ")
-        return self.field("claim") or first
+        return self.text[match.end() if match else 0 :]
 
     def field(self, name: str) -> str:
         return str(self.front.get(name) or "")

@@ -32,7 +32,16 @@ class Conflict(Refused):
 def between(store: GitStore, base: str | None, head: str, count: int = -1) -> list[Link]:
     """The last commits that `head` has and `base` has not, oldest first."""
     wanted = (f"--max-count={count}", "--topo-order", head, *([f"^{base}"] if base else []), "--")
-    names = store.git.run("rev-list", *wanted, bound=LISTING)
+    return _links(store, store.git.run("rev-list", *wanted, bound=LISTING))
+
+
+def lacking(store: GitStore, base: str, head: str) -> list[Link]:
+    """The commits of `head` that `base` does not have, even as copies. Oldest first."""
+    options = ("--topo-order", "--cherry-pick", "--right-only", f"{base}...{head}", "--")
+    return _links(store, store.git.run("rev-list", *options, bound=CONTENT))
+
+
+def _links(store: GitStore, names: bytes) -> list[Link]:
     links = []
     with store.git.stream("cat-file", "--batch", feed=names, bound=CONTENT) as output:
         for commit in names.decode().split():

@@ -12,13 +12,13 @@ from typing import IO, NamedTuple
 
 from coral.errors import Refused
 from coral.sandbox import files
-from coral.store import packs
+from coral.store import packs, patches
 from coral.store.git import CONTENT, LISTING, Git, GitError, require_untouched
 
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
-MAX_DIFF = 2 * 1024**2
 
 _KINDS = {"100644": files.FILE, "100755": files.EXECUTABLE, "120000": files.LINK, "160000": files.FOLDER}
+_MAX_READ = 2 * 1024**2
 _UNPACK_LIMIT = 100
 _ANCESTORS = 100
 _MAX_LISTING = 32 * 1024**2
@@ -95,16 +95,19 @@ class GitStore:
         for folder in folders:
             sync(folder)
 
-    def copy_to(self, other: GitStore, commits: Iterable[str], *, known: str, scratch: Path) -> None:
-        """Gives it these commits and their history. It has the commit `known` already."""
-        wanted = "".join(f"{commit}\n" for commit in (*commits, f"^{known}")).encode()
+    def copy_to(
+        self, other: GitStore | Git, commits: Iterable[str], *, known: Iterable[str], scratch: Path
+    ) -> None:
+        """Gives a store or a quarantine these commits and their history. It has the `known` ones already."""
+        wanted = "".join(f"{line}\n" for line in (*commits, *(f"^{commit}" for commit in known))).encode()
         with tempfile.TemporaryFile(dir=scratch) as pack:
             with self.git.stream(
                 "pack-objects", "--revs", "--window=0", "-q", "--stdout", feed=wanted
             ) as output:
                 shutil.copyfileobj(output, pack)
-            other.git.run("index-pack", "--stdin", feed=pack)
-        sync(other.path / "objects/pack")
+            (other if isinstance(other, Git) else other.git).run("index-pack", "--stdin", feed=pack)
+        if isinstance(other, GitStore):
+            sync(other.path / "objects/pack")
 
     def find_commit(self, prefix: str) -> str | None:
         if not re.fullmatch("[0-9a-f]{4,40}", prefix):
@@ -121,7 +124,7 @@ class GitStore:
         """The start of a file in a commit."""
         with self.git.stream("cat-file", "--batch", feed=f"{commit}:{path}\n".encode()) as output:
             header = output.readline().split()
-            return output.read(min(int(header[2]), MAX_DIFF)) if header[1:2] == [b"blob"] else None
+            return output.read(min(int(header[2]), _MAX_READ)) if header[1:2] == [b"blob"] else None
 
     def mentions(self, commit: str, pattern: str, files: str) -> bool:
         with contextlib.suppress(GitError):  # It exits 1 when there is no match.
@@ -169,12 +172,16 @@ class GitStore:
             self.write_files(held, commit, folder)
             marker.write_text(commit + "\n")
 
-    def diff(self, base: str | None, commit: str) -> str:
-        revisions = ("--end-of-options", base or EMPTY_TREE, commit)
-        with self.git.stream("diff-tree", "--patch", "--stat", "-M", *revisions, bound=CONTENT) as output:
-            patch = output.read(MAX_DIFF + 1)
-        cut = "\n[The diff is cut here, at 2 MiB.]\n" if len(patch) > MAX_DIFF else ""
-        return patch[:MAX_DIFF].decode(errors="replace") + cut
+    def diff(self, base: str | None, commit: str, path: str | None = None) -> str:
+        wanted = (
+            "--end-of-options",
+            base or EMPTY_TREE,
+            commit,
+            "--",
+            *([f":(literal){path}"] if path else []),
+        )
+        with self.git.stream("diff-tree", "-r", "--patch", "--stat", "-M", *wanted, bound=CONTENT) as output:
+            return patches.abridge(output, patches.MAX_BYTES if path else patches.MAX_FILE_BYTES)
 
     def set_ref(self, name: str, commit: str) -> None:
         """Refs are projections of the ledger, with one writer, so they need none of Git's locking."""

@@ -22,7 +22,8 @@ from coral.ledger.reducer import SEED
 from coral.runs.folder import RunFolder
 from coral.runs.trials import thread_of_test
 from coral.store import chains
-from coral.swarm.proposing import new_requests, record_id
+from coral.swarm.asking import new_requests, still_to_grant
+from coral.swarm.proposing import record_id
 from coral.swarm.scope import Scope, Services
 from coral.types import Attempt
 
@@ -44,10 +45,7 @@ class Forks:
         self._locks: dict[str, threading.Lock] = {}
 
     def requests(self, source: Source) -> dict[str, str]:
-        """What the operator must still grant before a Fork of it can run."""
-        wanted, granted = self._requests(source), self._context.state.grants()
-        asked_before = bool(self._lineage.forks(source.id, 1))
-        return {name: why for name, why in wanted.items() if not (asked_before and name in granted)}
+        return still_to_grant(self._lineage, source, self._context.settings)
 
     def create(self, source: Source, human: str, grants: Mapping[str, How], *, runs_tests: bool) -> str:
         context, lineage = self._context, self._lineage
@@ -59,7 +57,11 @@ class Forks:
             active = lineage.active()
             common = {"base_revision": active.id, "runs_tests": runs_tests}
             fork_id = self._record(
-                source, human, **common, source_kind=source.kind, requests=self._requests(source)
+                source,
+                human,
+                **common,
+                source_kind=source.kind,
+                requests=new_requests(lineage, source.definition, context.settings),
             )
             if "grader" in active.definition:
                 heads = {agent_id: {"head": head} for agent_id, head in context.state.heads().items()}
@@ -111,10 +113,6 @@ class Forks:
             with lock:
                 pass
 
-    def _requests(self, source: Source) -> dict[str, str]:
-        swarms = (Swarm.model_validate(each.definition) for each in (source, self._lineage.active()))
-        return new_requests(self._context, *swarms)
-
     def _record(self, source: Source, human: str, **facts: Any) -> str:
         fork_id = record_id("fork", [source.id, source.heads, human, self._context.state.last_seq()])
         created = swarm_events.ForkCreated(
@@ -132,13 +130,8 @@ class Forks:
 
     @contextlib.contextmanager
     def _running(self, fork_id: str) -> Iterator[Scope]:
-        context, agents = self._context, self._context.state.within(fork_id).agents()
-        scope = Scope(context, self._services, fork_id)
+        scope = Scope(self._context, self._services, fork_id)
         with contextlib.closing(scope.team):
-            commits = [commit for agent in agents for commit in (agent.head, agent.composer) if commit]
-            context.store.copy_to(
-                scope.context.scopes.store(""), commits, known=context.seed, scratch=context.folder.scratch
-            )
             self.live[fork_id] = scope
             try:
                 scope.team.prepare()
@@ -158,8 +151,13 @@ class Forks:
         def is_drained() -> bool:
             return not scope.running() and not scope.context.state.mailbox_sizes()
 
-        while not scope.wait_until(is_drained, lambda: self._require_going(owner)):
+        def require_going() -> None:
             self._require_going(owner)
+            if scope.team.fault:
+                raise Refused(f"{scope.id} cannot run. {scope.team.fault}")
+
+        while not scope.wait_until(is_drained, require_going):
+            require_going()
 
     def _run_tests(self, fork: Fork, owner: str) -> None:
         """The graded ones come first, so that a Proposal's own tests cannot coach its agents for them."""
@@ -189,7 +187,7 @@ class Forks:
         self._drain(scope, owner)
 
     def _grade(self, scope: Scope, judge: Source, owner: str) -> None:
-        context, store = scope.context, scope.context.scopes.store("")
+        context, store = scope.context, scope.context.store
         happened = context.state.events_about("*", scope.id)
         files = {
             name: json.dumps([event for event in happened if event["type"] == kind.TYPE], indent=2).encode()
@@ -198,7 +196,6 @@ class Forks:
         commit = chains.assemble(store, "agents", context.state.heads(), files, context.folder.scratch)
         grading = replace(
             context,
-            store=store,
             definition=context.definition.with_swarm(Swarm.model_validate(judge.definition)),
         )
         self._graders.add(grader := self._services.grader(grading))

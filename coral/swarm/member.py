@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
@@ -19,6 +19,7 @@ from coral.ledger.chain import Envelope, thread_of
 from coral.ledger.lineage import Lineage
 from coral.ledger.state import MAX_MAIL_A_TURN
 from coral.runs.folder import RunFolder
+from coral.sandbox import paths
 from coral.sandbox.wire import Malformed
 from coral.store import chains
 from coral.swarm import composing, prompts, proposing
@@ -37,7 +38,7 @@ class _Worktree(BaseModel):
     """What a sandbox says of its worktree."""
 
     head: events.Commit | None = None
-    left: events.Commit | None = None
+    left: events.Commit | Literal["/home/coral/discarded"] | None = None
     composer: str | None = None
 
 
@@ -45,7 +46,7 @@ class _Worktree(BaseModel):
 class _Work:
     commits: list[chains.Link] = field(default_factory=list)
     left: list[tuple[str, bool]] = field(default_factory=list)
-    """Each commit that holds dropped work, and whether the host has it too."""
+    """Each commit or folder that holds dropped work, and whether the host has it too."""
     fault: str | None = None
     """Why none of the turn counts."""
 
@@ -199,9 +200,10 @@ class Member(Duty):
     def _keep(self, sandbox: Sandbox, commit: str) -> None:
         """What is too large for the store is still in the agent's clone."""
         self._work.left.append((commit, False))
-        with contextlib.suppress(Refused):
-            self._fetch(sandbox, commit)
-            self._work.left[-1] = (commit, True)
+        if commit != paths.DISCARDED:
+            with contextlib.suppress(Refused):
+                self._fetch(sandbox, commit)
+                self._work.left[-1] = (commit, True)
 
     def _checkpoint(self, session: str, turn_id: str) -> dict[str, Any]:
         harness = self.agent.harness

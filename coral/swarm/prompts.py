@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from coral.blueprint.swarm import Swarm
-from coral.sandbox.paths import PUBLIC, WORKSPACE
+from coral.sandbox.paths import DISCARDED, PUBLIC, WORKSPACE
 from coral.swarm.composing import Composition
 
 _PROPOSING = """\
@@ -69,6 +69,8 @@ You are {agent_id}, an agent of a swarm. Nobody reads your final answer, so act 
 
 
 def left_behind(commit: str) -> str:
+    if commit == DISCARDED:
+        return f"Git could not take the uncommitted work of your last turn, so it was moved to {DISCARDED}."
     return (
         f"Work of your last turn was dropped. It is kept in the commit {commit}: `git show {commit[:12]}` "
         f"shows it, and `git checkout {commit[:12]} -- .` brings it back."

@@ -12,8 +12,6 @@ from pydantic import Field
 
 from coral import json_text
 from coral.blueprint import snapshot
-from coral.blueprint.grants import requests_of
-from coral.blueprint.loader import Origins
 from coral.blueprint.swarm import Entry, Swarm
 from coral.blueprint.team import check_members
 from coral.context import RunContext
@@ -22,11 +20,12 @@ from coral.ledger import events, swarm_events
 from coral.ledger.chain import Envelope, digest_of
 from coral.ledger.lineage import Lineage
 from coral.ledger.writer import Ledger
+from coral.runs.decisions import MAX_REASON
 from coral.store import chains
 from coral.store.repository import GitStore
 from coral.store.seeds import import_workspace
+from coral.swarm.asking import new_requests
 
-MAX_REASON = 4000
 # An agent cannot read the first two, and has no cause to restate the rest.
 _INHERITED = (*swarm_events.HIDDEN_KEYS, "sandbox", "research")
 
@@ -53,18 +52,6 @@ def initialization(store: GitStore, agent_id: str, root: str) -> events.Workspac
     return events.WorkspaceInitialized(
         agent_id=agent_id, commit=root, tree=chains.between(store, None, root)[0].tree
     )
-
-
-def new_requests(context: RunContext, swarm: Swarm, active: Swarm) -> dict[str, str]:
-    """The grants that one definition needs and the other does not."""
-    wanted, held = (
-        {
-            r.name: r.purpose
-            for r in requests_of(context.definition.with_swarm(each), Origins(""), context.settings, None)
-        }
-        for each in (swarm, active)
-    )
-    return {name: purpose for name, purpose in wanted.items() if name not in held}
 
 
 def commits_since(
@@ -103,12 +90,8 @@ def draft(
         raise Refused(f"{name}: a Proposal needs at least one entry in `tests`.")
     if swarm.plugins:
         raise Refused(f"{name}: {snapshot.NO_PLUGINS}")
-    if (
-        swarm.grader
-        and not swarm.grader.entrypoint
-        and not (context.folder.private / "eval/grader.py").is_file()
-    ):
-        raise Refused(f"{name}: the snapshot brought no eval/grader.py, and a Proposal cannot bring one.")
+    if missing := snapshot.missing_grader(swarm, context.folder.private):
+        raise Refused(f"{name}: the snapshot brought no {missing}, and a Proposal cannot bring one.")
     if sorted(new) != sorted([*proposal.added_agents, *proposal.added_agent_heads]):
         raise Refused(
             f"{name}: addedAgents should give a seed's folder for exactly the new agents: "
@@ -157,7 +140,7 @@ def record(context: RunContext, proposal: Draft, author: str, turn: Envelope | N
             added_agents=list(proposal.seeds),
             workspace_commits=commits_since(lineage, heads, active.heads),
             ledger_frontier=frontier,
-            requests=new_requests(context, proposal.swarm, Swarm.model_validate(active.definition)),
+            requests=new_requests(lineage, definition, context.settings),
         )
         return ledger.append(event, author, causes, correlation=turn["correlation"] if turn else None)
 

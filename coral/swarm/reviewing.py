@@ -23,6 +23,7 @@ from coral.text import one_line
 
 MAX_LISTED = 30
 MAX_EXCERPT = 200_000
+_FREE_TEXT = ("content", "message", "failure", "notice", "composerFault", "trajectory")
 _LISTED = ("id", "seq", "type", "actor", "scope", "causation", "swarmRevision", "recordedAt")
 
 
@@ -36,14 +37,14 @@ class _Review(Request):
 
 
 def as_seen_from(scope: str, envelope: Envelope) -> Envelope:
-    """A test's input is hidden from all but the Fork that it is sent in."""
-    if envelope["actor"].startswith("test/") and scope_of(envelope) != scope:
-        data = {"from": "test", "to": envelope["data"]["to"], "content": []}
-        return {**{key: envelope[key] for key in _LISTED if key in envelope}, "actor": "test", "data": data}
-    seen = {**envelope, "data": event_of(envelope).for_agents()}
-    if scope_of(envelope) not in ("", scope):
-        seen.pop("correlation", None)
-    return seen
+    """Whatever was written in a Fork may quote its tests, so Main sees none of its text."""
+    data = event_of(envelope).for_agents()
+    if scope_of(envelope) in ("", scope):
+        return {**envelope, "data": data}
+    seen = {key: envelope[key] for key in _LISTED if key in envelope}
+    if envelope["actor"].startswith("test/"):
+        return {**seen, "actor": "test", "data": {"from": "test", "to": data["to"]}}
+    return {**seen, "data": {key: value for key, value in data.items() if key not in _FREE_TEXT}}
 
 
 class Reviews:

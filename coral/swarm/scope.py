@@ -33,6 +33,19 @@ class Services:
     grader: Callable[[RunContext], Grader]
 
 
+def context_of(run: RunContext, fork_id: str, swarm: Swarm) -> RunContext:
+    """A Fork's commits may hold its tests' inputs, so it has a store of its own."""
+    context = run.within(fork_id, swarm)
+    if fork_id:
+        context.store = store = context.scopes.store("")
+        needed = {
+            commit for agent in context.state.agents() for commit in (agent.head, agent.composer) if commit
+        }
+        if missing := [commit for commit in needed if not store.find_commit(commit)]:
+            run.store.copy_to(store, missing, known=[run.seed], scratch=run.folder.scratch)
+    return context
+
+
 class Scope:
     def __init__(self, run: RunContext, services: Services, fork_id: str = "") -> None:
         self.id = fork_id
@@ -49,14 +62,13 @@ class Scope:
             definition, source_id, self.frontier = lineage.active().definition, lineage.active().id, NEVER
         self.source = {"kind": source_id.partition("_")[0], "id": source_id}
         self.swarm = Swarm.model_validate(definition)
-        self.context = context = run.within(fork_id, self.swarm)
+        self.context = context = context_of(run, fork_id, self.swarm)
         self.max_deliveries = MAX_TEST_DELIVERIES if fork_id else run.settings.max_deliveries
         self.paused = False
         self.changed = threading.Condition(run.state.lock)
         self._members = {agent.id: Member(self, agent.id) for agent in self.swarm.agents}
         self._shown: dict[str, str] = {}
         self._showing = threading.Lock()
-        context.scopes.store("")
         context.folder.agent_logs.mkdir(exist_ok=True)
         for former in context.folder.public.heads.iterdir():
             if former.name.removesuffix(".commit") not in self._members:
@@ -74,7 +86,7 @@ class Scope:
             for agent_id, head in context.state.heads().items():
                 if self._shown.get(agent_id) != head:
                     context.store.show_head(context.folder.public.heads / agent_id, head)
-                    context.scopes.store("").set_ref(f"heads/coral/{agent_id}", head)
+                    context.store.set_ref(f"heads/coral/{agent_id}", head)
                     self._shown[agent_id] = head
 
     def newest_thread(self, threads: Iterable[str]) -> str:

@@ -34,7 +34,8 @@ def turn_handlers(worktree: Worktree, processes: Processes) -> Handlers:
             processes.end_all()
             at, uncommitted = worktree.set_aside(request["turn"])
             left = uncommitted or (at if at != head else None)
-            worktree.return_to(head, left, request["turn"])
+            if at != head:
+                worktree.return_to(head, at, request["turn"])
         if shared != head:
             worktree.mark_shared(shared := head)
         clean_at = None

@@ -21,6 +21,11 @@ _LAST_SHARED = _GIT + "/coral-shared"
 _ALTERNATES = _GIT + "/objects/info/alternates"
 _EMPTY_BLOB = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
 _CHECKED_OUT = paths.HOME + "/.coral-checked-out"
+_MOVE_OUT = """
+chmod -R u+rwX .; rm -f .git/index.lock; mkdir -p "$1"
+find . -mindepth 1 -maxdepth 1 ! -name .git -exec mv {} "$1" ';'
+find . -mindepth 1 -maxdepth 1 ! -name .git -exec rm -rf {} +
+"""
 _CONFIG = f"""\
 [core]
 \trepositoryformatversion = 0
@@ -175,34 +180,43 @@ class Worktree:
         return dirty
 
     def set_aside(self, turn: str) -> tuple[str, str | None]:
-        """Returns HEAD, and a commit with the uncommitted work that was taken out of the worktree."""
-        self.mend()
+        """Returns HEAD, and where the uncommitted work now is: in a commit, or else in a folder."""
         try:
+            self.mend()
             head, dirty = self._status()
-        except Refused:  # Whatever the agent did to its clone, its files are still there.
-            import shutil
-
-            shutil.rmtree(_GIT, ignore_errors=True)
+        except (Refused, OSError):  # Whatever the agent did to its clone, its files are still there.
+            self._shell("chmod -R u+rwX .git; rm -rf .git")
             self.mend()
             head, dirty = self._status()
         if not dirty:
             return head, None
-        self._unlock()
-        self._stage()
-        kept = self.git(
-            "commit-tree", "-p", head, "-m", f"Uncommitted in turn {turn}", self.git("write-tree")
-        )
-        self.return_to(head, kept, turn)
+        try:
+            self._unlock()
+            self._stage()
+            message = f"Uncommitted in turn {turn}"
+            kept = self.git("commit-tree", "-p", head, "-m", message, self.git("write-tree"))
+            self.return_to(head, kept, turn)
+        except (Refused, OSError):  # As with an unreadable file, or a repository that has no commit.
+            self._shell(_MOVE_OUT, f"{paths.DISCARDED}/{turn}")
+            self.git("reset", "--quiet", "--hard", head)
+            return head, paths.DISCARDED
         return head, kept
 
-    def return_to(self, commit: str, left: str | None, turn: str) -> None:
+    def _shell(self, script: str, *arguments: str) -> None:
+        entering = f"chmod u+rwx {paths.WORKSPACE}; cd {paths.WORKSPACE} || exit; "
+        process = self._processes.start(
+            ["sh", "-c", entering + script, "sh", *arguments], "/", dict(os.environ)
+        )
+        process.feed(iter(()))
+        list(process.output())
+
+    def return_to(self, commit: str, left: str, turn: str) -> None:
         """`left` gets a ref, so that Git keeps it."""
-        if left:
-            self._unlock()
-            self.git("update-ref", f"refs/discarded/{turn}/{left[:12]}", left)
-            for operation in ("rebase", "cherry-pick"):
-                self.git(operation, "--quit", allow=128)
-            self.git("checkout", "--quiet", "--force", "-B", self._branch, commit)
+        self._unlock()
+        self.git("update-ref", f"refs/discarded/{turn}/{left[:12]}", left)
+        for operation in ("rebase", "cherry-pick"):
+            self.git(operation, "--quit", allow=128)
+        self.git("checkout", "--quiet", "--force", "-B", self._branch, commit)
 
     def _status(self) -> tuple[str, bool]:
         options = ("--porcelain=v2", "--branch", "--no-ahead-behind", "--untracked-files=normal")

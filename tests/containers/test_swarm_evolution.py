@@ -82,7 +82,10 @@ def test_a_proposal_is_one_event_with_every_head_and_changes_nothing(shared):
         (definition(["a", member("b", harness="magic", model="m")]), "should be one of"),
         (definition(["a", member("b", harness="command")]), "b: agents have no program"),
         (definition(rutes=[]), "no key definition.rutes"),
-        (definition(grader={}), "cannot bring one"),
+        (
+            definition(grader={"entrypoint": "other:Grader"}),
+            "no eval/other.py, and a Proposal cannot bring one",
+        ),
         ({"agents": [member("b")]}, "Give `tests` anew"),
         ([], "JSON object"),
     ],
@@ -139,6 +142,42 @@ def test_sibling_forks_share_their_start_diverge_and_see_neither_each_other_nor_
         own["data"]["turnId"] in seen_by_main and "RUN:" not in seen_by_main and "/works" not in seen_by_main
     )
     shared.verify()
+
+
+def test_main_cannot_read_what_a_fork_wrote_and_a_large_file_hides_nothing_from_the_approver(shared):
+    quoting = "w=HID; echo ${w}DEN | tee -a AGENTS.md; seq 500000 > 0.txt; git add -A; git commit -qm ${w}DEN"
+    fork = shared.fork(
+        shared.propose(
+            definition(
+                tests=[trial(script=f"{quoting}; echo ${{w}}DEN > loose; coral send --to b --text ${{w}}DEN")]
+            )
+        )
+    )
+    ids = [event["id"] for event in shared.events() if event["scope"].get("forkId") == fork["forkId"]]
+    seen = shared.do(
+        "b",
+        f"for id in {' '.join(ids)}; do coral review --event $id; done; git cat-file --batch-all-objects "
+        f"--batch | grep -a DEN || true",
+    )
+    assert "agent.workspace.committed" in seen and "HIDDEN" not in seen
+    review = shared.coral("proposals", fork["forkId"]).text
+    assert "| +You are a.HIDDEN" in review and "this file is cut here" in review and "+200000\n" not in review
+    assert "+200000\n" in shared.coral("show", shared.heads(fork["forkId"])["a"], "--path", "0.txt").text
+    shared.verify()
+
+
+def test_a_fork_that_cannot_start_harms_nothing_else(shared):
+    proposal = shared.propose(definition(sandbox={"image": "127.0.0.1:0/none"}))
+    assert "could not pull" in shared.lab.refusal("fork", proposal, "--yes", "--run", shared.path)
+    proposal = shared.propose(definition(sandbox={"gpus": 1000}))
+    assert "cannot run" in shared.lab.refusal("fork", proposal, "--yes", "--run", shared.path)
+    assert "start a container" in shared.refused("approve", shared.api.evolution()["forks"][0], "--override")
+    shared.do("a")
+
+
+def test_a_failed_turn_after_the_expected_event_takes_an_override_too(shared):
+    fork = shared.fork(shared.propose(definition(tests=[trial(script=sends("b", "false"))])))
+    assert fork["tests"][0]["status"] == "passed" and "A turn failed" in shared.refused("approve", fork)
 
 
 @pytest.mark.parametrize(
@@ -296,13 +335,15 @@ def test_an_agent_is_added_with_its_seed_removed_with_its_mail_done_and_brought_
 
 def test_a_rollback_keeps_later_commits_unless_it_restores_workspaces(swarm):
     first, seeds = swarm.revision, swarm.heads()
-    swarm.approve(swarm.fork(swarm.propose(BOTH_WAYS, before=commits("habit"))))
+    second = swarm.approve(swarm.fork(swarm.propose(BOTH_WAYS, before=commits("habit"))))
     swarm.approve(swarm.fork(first))
     assert "habit" in swarm.do("a", "ls") and "no route" in swarm.do("b", f"! {sends('a')}")
     outdated, fork = swarm.fork(first), swarm.fork(first)
     swarm.approve(fork, "--restore-workspaces")
     assert swarm.heads() == seeds and "habit" not in swarm.do("a", f"ls; {commits('anew')}")
     assert "Fork it anew" in swarm.refused("approve", outdated)
+    swarm.approve(swarm.fork(second))
+    assert {"habit", "anew"} <= set(swarm.do("a", "ls").split())
 
 
 def test_a_new_grant_is_shown_first_and_needed_before_a_fork_runs(lab):
@@ -384,6 +425,21 @@ def test_a_stopped_swarm_is_forked_and_approved_with_main_standing_still(lab):
     swarm.coral("restart", "b")
     swarm.do("b", sends("a"))
     swarm.verify()
+
+
+def test_a_command_that_hosts_a_stopped_swarm_serves_others_and_can_be_stopped(swarm):
+    proposal = swarm.propose(definition(tests=[trial(script=BLOCK)]))
+    swarm.stop()
+    commands, forks = [], []
+    for number in range(3):
+        commands.append(swarm.lab.spawn("fork", proposal, "--run", swarm.path))
+        forks.append(eventually(lambda n=number: swarm.api.evolution()["forks"][::-1][n:])[0]["forkId"])
+        eventually((swarm.home("a", forks[-1]) / "blocked").exists)
+    swarm.unblock("a", forks[0])
+    eventually(lambda: "another command" in commands[0].console.read_text())
+    swarm.lab.coral(*swarm.decision("deny", swarm.api.evolution()["forks"][1]))
+    swarm.coral("stop")
+    assert [command.wait(60) for command in commands] == [0, 1, 1] and not swarm.containers()
 
 
 def test_a_running_fork_can_be_denied(swarm):

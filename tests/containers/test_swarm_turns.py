@@ -159,6 +159,18 @@ def test_a_damaged_clone_is_mended(swarm, damage):
     assert swarm.data("agent.workspace.committed")[-1]["turnId"] == swarm.turn["turnId"]
 
 
+@pytest.mark.parametrize(
+    "litter", ["git init -q sub; echo LOOSE > sub/f", "mkdir sub; echo LOOSE > sub/f; chmod 0 sub/f"]
+)
+def test_work_that_git_cannot_take_is_moved_aside_and_costs_no_commit(swarm, litter):
+    swarm.do("b", f"{commits('good', litter)}; {litter}")
+    assert (
+        swarm.do("b", f"git status --short; cat good ~/discarded/{swarm.turn['turnId']}/sub/f")
+        == f"{litter}LOOSE\n"
+    )
+    assert "moved to /home/coral/discarded" in swarm.prompts("b")[-1]
+
+
 def test_a_failed_harness_keeps_its_commits_and_actions_and_is_not_retried(swarm):
     turns = len(swarm.turns())
     swarm.do("a", f"{commits('kept')}; {sends('b')}; echo BROKE; exit 3", "failed")

@@ -63,7 +63,7 @@ def test_a_reopened_ledger_continues_its_chain(path):
             ledger.state.find_attempt("AA")
     result = replay(path)
     assert (result.events, result.faults) == (12, [])
-    assert {commit.rstrip("0") for commit in result.commits} == {"", "aa1", "aa2", "bb1", "bb2", "cc"}
+    assert {commit.rstrip("0") for commit in result.commits[""]} == {"", "aa1", "aa2", "bb1", "bb2", "cc"}
 
 
 def test_a_failed_transaction_leaves_nothing_and_tells_nobody(path):

@@ -1,0 +1,116 @@
+"""Starting a run in this process."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import json
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from coral.api.run import Run
+from coral.bundled import find_blueprint
+from coral.errors import CoralError
+from coral.progress import Progress
+from coral.runs.folder import LEDGER
+
+if TYPE_CHECKING:
+    from coral.blueprint.grants import Consent
+    from coral.harnesses.base import Harness
+    from coral.host.host import Host
+
+
+def opened(
+    path: Path, folder: Path | str | None, overrides: Sequence[str], consent: Consent, progress: Progress
+) -> contextlib.AbstractContextManager[Host]:
+    """The host of a new run of a task or a snapshot, or of a stopped run, ready for its `run`."""
+    from coral.host import opening
+
+    # What holds a blueprint's file is that blueprint, whatever else it has brought along.
+    if not (path / LEDGER).is_file() or any(
+        (path / name).exists() for name in ("task.yaml", "snapshot.json")
+    ):
+        named = [f"workspace.run_dir={json.dumps(str(folder), ensure_ascii=False)}"] if folder else []
+        return opening.start(find_blueprint(path), [*overrides, *named], consent, progress)
+    if folder:
+        raise CoralError(f"{path} is a run already, so it takes no other folder.")
+    return opening.resume(path.resolve(), overrides, consent, progress)
+
+
+class HostedRun(Run):
+    """A run that a thread of this process hosts. Leaving its `with` block stops it."""
+
+    def __init__(self, host: Host, stack: contextlib.ExitStack) -> None:
+        super().__init__(host.context.folder.path)
+        self._host = host
+        self._fault: BaseException | None = None
+        self._thread = threading.Thread(target=self._run, args=(stack,), daemon=True)
+        self._thread.start()
+        atexit.register(self._end)
+        while self._thread.is_alive() and not self.folder.socket.exists():
+            time.sleep(0.005)
+
+    def __exit__(self, *raised: object) -> None:
+        try:
+            self.stop(now=any(raised))
+        finally:
+            super().__exit__()
+
+    def wait(self, seconds: float | None = None) -> bool:
+        """Whether it has stopped. Raises the fault that stopped it, if one did."""
+        self._thread.join(seconds)
+        if self._fault:
+            fault, self._fault = self._fault, None
+            raise fault
+        return not self._thread.is_alive()
+
+    def stop(self, *, now: bool = False, wait: bool = True) -> None:
+        if self._thread.is_alive():
+            self._host.stop(now=now)
+        self.wait(None if wait else 0)
+
+    def _run(self, stack: contextlib.ExitStack) -> None:
+        try:
+            with stack:
+                self._host.run()
+        except Exception as error:
+            self._fault = error
+        finally:
+            atexit.unregister(self._end)
+
+    def _end(self) -> None:
+        self._host.stop(now=True)
+        self._thread.join()
+
+
+def start(
+    path: Path | str,
+    folder: Path | str | None = None,
+    *,
+    overrides: Mapping[str, object] | None = None,
+    yes: bool = False,
+    grants: Sequence[str] = (),
+    harnesses: Sequence[type[Harness]] = (),
+    progress: Progress | None = None,
+) -> HostedRun:
+    """Starts a task or a snapshot in `folder`, or carries on with a stopped run. Returns once it is going."""
+    from coral.blueprint.grants import Consent
+    from coral.harnesses import register
+
+    for harness in harnesses:
+        register(harness)
+    words = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in (overrides or {}).items()]
+    with contextlib.ExitStack() as stack:
+        host = stack.enter_context(
+            opened(Path(path), folder, words, Consent(yes, grants), progress or Progress())
+        )
+        host.context.folder.socket.unlink(missing_ok=True)
+        return HostedRun(host, stack.pop_all())
+
+
+def open_run(path: Path | str | None = None) -> Run:
+    """A run's folder or its name under `results/`. With neither, the newest there."""
+    return Run.find(path)

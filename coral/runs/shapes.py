@@ -1,0 +1,144 @@
+"""The plain data that the Python API returns, and that the JSON API's schema describes."""
+
+from typing import Any, Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+
+class Spent(TypedDict):
+    calls: int
+    estimated_calls: int
+    input_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    output_tokens: int
+    unpriced_tokens: int
+    cost_usd: float
+
+
+class Event(TypedDict):
+    id: str
+    seq: int
+    type: str
+    schema: str
+    actor: str
+    scope: dict[str, str]
+    causation: list[str]
+    correlation: NotRequired[str]
+    swarmRevision: NotRequired[str]
+    data: dict[str, Any]
+    recordedAt: str
+    previousHash: str | None
+    hash: str
+
+
+class AgentStatus(TypedDict):
+    """A past state of a swarm has only the first four."""
+
+    id: str
+    head: str
+    turns: int
+    mail: int
+    running: NotRequired[int]
+    state: NotRequired[str]
+    island: NotRequired[str]
+    attempts: NotRequired[int]
+    best_score: NotRequired[float | None]
+    last_problem: NotRequired[str | None]
+    spent: NotRequired[Spent]
+
+
+class Status(TypedDict):
+    """A past state of a swarm has only the first six, `at` and `swarm`."""
+
+    run: str
+    id: str
+    task: str
+    state: Literal["running", "stopped", "interrupted", "past"]
+    stop_detail: str | None
+    agents: list[AgentStatus]
+    at: NotRequired[int]
+    swarm: NotRequired[dict[str, Any]]
+    created_at: NotRequired[str]
+    stop_reason: NotRequired[str | None]
+    seconds: NotRequired[float | None]
+    attempts: NotRequired[int]
+    real_attempts: NotRequired[int]
+    spent: NotRequired[Spent]
+    caps: NotRequired[dict[str, Any] | None]
+    seed: NotRequired[dict[str, Any] | None]
+    best: NotRequired[dict[str, Any] | None]
+    queue: NotRequired[list[dict[str, Any]]]
+    refused: NotRequired[list[dict[str, str]]]
+
+
+class TestResult(TypedDict):
+    id: str
+    status: Literal["unrun", "running", "passed", "failed"]
+    why: str
+    expects: str
+    evidence: str | None
+    thread: str
+    turns: int
+    failedTurns: int
+    problems: list[str]
+
+
+class ForkFacts(TypedDict):
+    forkId: str
+    frontier: int
+    seq: int
+    sourceId: str
+    status: Literal["open", "approved", "denied"]
+    stale: bool
+    tested: bool
+    tests: list[TestResult]
+    objection: str | None
+    spent: Spent
+    comparison: dict[str, Any] | None
+    decision: dict[str, Any] | None
+
+
+class WorkspaceChange(TypedDict):
+    agentId: str
+    kind: Literal["seed", "source", "fork", "later"]
+    base: str | None
+    head: str
+    commits: list[dict[str, str]]
+    diff: NotRequired[str]
+
+
+class Review(TypedDict):
+    id: str
+    kind: Literal["proposal", "revision"]
+    seq: int
+    status: str
+    base: str | None
+    author: str
+    reason: str
+    recordedAt: str
+    fromFork: str | None
+    requests: dict[str, str]
+    changedSince: list[str] | None
+    changes: list[str]
+    definition: dict[str, Any]
+    definitionDiff: str
+    workspaces: list[WorkspaceChange]
+    fork: ForkFacts | None
+    forks: list[ForkFacts]
+
+
+class Point(TypedDict):
+    """A result, and the run's count of attempts, time and cost when it came."""
+
+    number: int
+    commit_hash: str
+    agent_id: str
+    score: float | None
+    seconds: float
+    cost_usd: float
+
+
+class ScoreHistory(TypedDict):
+    bests: dict[str, list[Point]]
+    sample: list[Point]

@@ -1,0 +1,20 @@
+"""Finds a commit among a run's Git stores: its own, and each Fork's."""
+
+from __future__ import annotations
+
+from coral.errors import Refused
+from coral.runs.folder import RunFolder
+from coral.store.repository import GitStore
+from coral.text import one_line
+
+
+def store_of(folder: RunFolder, scope: str = "") -> GitStore:
+    return GitStore(RunFolder(folder.path, scope).public.store)
+
+
+def locate(folder: RunFolder, prefix: str) -> tuple[GitStore, str]:
+    forks = sorted(folder.path.glob("forks/*/public/repo.git"), key=lambda path: -path.stat().st_mtime)
+    for store in map(GitStore, (folder.public.store, *forks)):
+        if commit := store.find_commit(prefix.strip().lower()):
+            return store, commit
+    raise Refused(f"No one commit's hash starts with '{one_line(prefix)}'. Give 4 or more of its digits.")

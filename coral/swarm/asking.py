@@ -1,0 +1,34 @@
+"""The grants that a swarm's definition needs, and its active Revision does not."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from coral.blueprint.definition import Definition
+from coral.blueprint.grants import requests_of
+from coral.blueprint.loader import Origins, stored_definition
+from coral.blueprint.swarm import Swarm
+from coral.ledger.lineage import Lineage, Source
+from coral.settings import Settings
+
+
+def new_requests(lineage: Lineage, swarm: dict[str, Any], settings: Settings) -> dict[str, str]:
+    """By name, with the purpose of each."""
+    run = stored_definition(lineage.state.run().definition)
+    wanted, held = (_requests(run, each, settings) for each in (swarm, lineage.active().definition))
+    return {name: purpose for name, purpose in wanted.items() if name not in held}
+
+
+def still_to_grant(lineage: Lineage, source: Source, settings: Settings) -> dict[str, str]:
+    """A grant holds for later Forks of the same source, and for no other."""
+    granted = lineage.state.grants() if lineage.forks(source.id, 1) else {}
+    return {
+        name: why
+        for name, why in new_requests(lineage, source.definition, settings).items()
+        if name not in granted
+    }
+
+
+def _requests(run: Definition, swarm: dict[str, Any], settings: Settings) -> dict[str, str]:
+    definition = run.with_swarm(Swarm.model_validate(swarm))
+    return {request.name: request.purpose for request in requests_of(definition, Origins(""), settings, None)}

@@ -1,0 +1,47 @@
+"""The runs that a server shows. A URL names one by a key, and never by a path."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import Depends, HTTPException, Query, Request
+
+from coral.api import Run
+from coral.ledger.schema import NEVER
+from coral.runs.finding import all_runs
+
+
+def key_of(path: Path) -> str:
+    return hashlib.sha256(os.fsencode(path)).hexdigest()[:8]
+
+
+class Catalogue:
+    def __init__(self, first: Path | None) -> None:
+        self.first = first
+        self._paths: dict[str, Path] = {}
+
+    def paths(self) -> dict[str, Path]:
+        """The one that was asked for, and then those under the nearest results/, newest first."""
+        found = [*filter(None, [self.first]), *(path.resolve() for path in all_runs())]
+        self._paths = {key_of(path): path for path in found}
+        return self._paths
+
+    def find(self, key: str) -> Path:
+        if not (path := self._paths.get(key) or self.paths().get(key)):
+            raise HTTPException(404, "There is no such run here.")
+        return path
+
+
+def _open(request: Request, key: str) -> Iterator[Run]:
+    with Run(request.app.state.catalogue.find(key)) as run:
+        yield run
+
+
+OpenRun = Annotated[Run, Depends(_open)]
+Seq = Annotated[int, Query(ge=0, le=NEVER, description="An event's sequence number.")]
+Moment = Annotated[int | None, Query(ge=1, lt=NEVER, description="As it was just after this event.")]
+Skip = Annotated[int, Query(ge=0, le=10**9)]

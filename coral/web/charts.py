@@ -1,0 +1,77 @@
+"""Lays out the chart of best scores. Places are percentages, so its text keeps its size at any width."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from coral.runs.shapes import Point, ScoreHistory
+from coral.spending import dollars
+from coral.text import format_duration
+
+Axis = Literal["seconds", "number", "cost_usd"]
+_TIME_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400)
+_LABELS: dict[str, Callable[[float], str]] = {
+    "seconds": format_duration,
+    "number": "{:,.0f}".format,
+    "cost_usd": dollars,
+}
+
+
+@dataclass(frozen=True)
+class Chart:
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+    lines: list[dict[str, Any]]
+    dots: list[tuple[float, float]]
+
+
+def chart(history: ScoreHistory, axis: Axis) -> Chart | None:
+    """Its height spans the bests, so that a wild result cannot flatten them."""
+    scores = [point["score"] or 0.0 for points in history["bests"].values() for point in points]
+    if not scores:
+        return None
+    right = max(history["sample"][-1][axis], 1 if axis != "cost_usd" else 0.01)
+    # Halves, since the difference of two finite scores need not be finite.
+    middle, reach = min(scores) / 2 + max(scores) / 2, max(scores) / 2 - min(scores) / 2
+    reach = (
+        max(reach, abs(middle) * 1e-9, 1e-300) if reach else max(abs(middle) / 10, 1e-300) if middle else 1
+    )
+
+    def height(score: float) -> float:
+        return round(50 - 45 * max(min((score / 2 - middle / 2) / reach * 2, 9), -9), 2)
+
+    def place(point: Point) -> tuple[float, float]:
+        return round(100 * point[axis] / right, 2), height(point["score"] or 0.0)
+
+    lines = [
+        {
+            "name": name,
+            "path": "M{} {}".format(*place(points[0]))
+            + "".join("H{}V{}".format(*place(p)) for p in points[1:])
+            + "H100",
+            "points": [(*place(point), point) for point in points],
+        }
+        for name, points in history["bests"].items()
+    ]
+    step = max(_round_step(right / 4), 0.01 if axis == "cost_usd" else 1)
+    if axis == "seconds":
+        step = next((each for each in _TIME_STEPS if each >= right / 4), step)
+    rise = _round_step(reach / 3)
+    levels = [
+        n * rise for n in range(math.ceil((middle - reach) / rise), math.floor((middle + reach) / rise) + 1)
+    ]
+    dots = (place(point) for point in history["sample"] if point["score"] is not None)
+    return Chart(
+        [(round(100 * n * step / right, 2), _LABELS[axis](n * step)) for n in range(int(right / step) + 1)],
+        [(height(level), f"{level:.10g}") for level in levels],
+        lines,
+        [(x, y) for x, y in dots if 0 <= y <= 100],
+    )
+
+
+def _round_step(least: float) -> float:
+    power = 10.0 ** math.floor(math.log10(least))
+    return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least * 0.999)

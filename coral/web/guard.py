@@ -1,0 +1,67 @@
+"""What every request must show, and what every response forbids.
+
+There is no cookie, since every port of loopback would be sent it. Each link carries the token instead.
+"""
+
+from __future__ import annotations
+
+import re
+import secrets
+
+from starlette.datastructures import MutableHeaders
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+MAX_BODY = 1024**2
+_OWN = ("script", "style", "img", "connect")
+_HEADERS = {
+    "Content-Security-Policy": "; ".join(
+        [
+            *(f"{kind} 'none'" for kind in ("default-src", "base-uri", "frame-ancestors")),
+            *(f"{kind}-src 'self'" for kind in _OWN),
+            "form-action 'self'",
+        ]
+    ),
+    "X-Frame-Options": "DENY",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, token: str) -> None:
+        self._app = app
+        self._token = token.encode()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        refusal = self._refusal(Request(scope))
+        await (PlainTextResponse(refusal[1], refusal[0]) if refusal else self._app)(
+            scope, receive, send_with_headers
+        )
+
+    def _refusal(self, request: Request) -> tuple[int, str] | None:
+        headers = request.headers
+        # Any port, for the sake of SSH tunnels. Another name would be a site that points its DNS here.
+        if not re.fullmatch(r"(127\.0\.0\.1|localhost)(:\d+)?", host := headers.get("host", "")):
+            return 403, "The dashboard answers only to 127.0.0.1 and localhost."
+        is_link = request.method == "GET" and headers.get("sec-fetch-dest") == "document"
+        from_elsewhere = headers.get("sec-fetch-site", "none") not in ("none", "same-origin") and not is_link
+        if from_elsewhere or headers.get("origin", f"http://{host}") != f"http://{host}":
+            return 403, "The dashboard takes no requests from other origins."
+        given = request.query_params.get("token") or headers.get("authorization", "").removeprefix("Bearer ")
+        if not secrets.compare_digest(given.encode(), self._token):
+            return 401, "This needs the token. Open the whole URL that coral printed."
+        if "transfer-encoding" in headers or int(headers.get("content-length", 0)) > MAX_BODY:
+            return 413, "A request must state its length, and may hold 1 MiB."
+        return None

@@ -1,0 +1,85 @@
+"""Puts the pages and the JSON API together, and serves them."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+import sqlite3
+from pathlib import Path
+
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+
+import coral
+from coral import faults
+from coral.errors import CoralError
+from coral.web import actions, pages, queries, rendering, streams, swarm_pages, task_pages
+from coral.web.catalogue import Catalogue
+from coral.web.guard import Guard
+from coral.web.launch import Address
+
+
+def make_app(token: str, run: Path | None) -> FastAPI:
+    app = FastAPI(
+        title="coral",
+        version=coral.__version__,
+        description="Requests need the launch's token, as `Authorization: Bearer TOKEN` or `?token=TOKEN`.",
+        openapi_url="/api/openapi.json",
+        docs_url=None,  # Those pages load scripts from the network.
+        redoc_url=None,
+    )
+    app.state.token, app.state.catalogue, app.state.is_closing = token, Catalogue(run), bool
+    for router in (queries.router, actions.router, streams.router):
+        app.include_router(router, prefix="/api")
+    for router in (pages.router, task_pages.router, swarm_pages.router):
+        app.include_router(router, include_in_schema=False)
+    app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
+    for kind in (CoralError, OSError, sqlite3.Error, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, _explain)
+    rendering.compile_templates()
+    return app
+
+
+def serve(address: Address, run: Path | None) -> None:
+    """Until SIGINT or SIGTERM."""
+    app = make_app(address.token, run)
+    config = uvicorn.Config(
+        Guard(app, address.token),
+        log_level="error",
+        access_log=False,
+        lifespan="off",
+        ws="none",
+        proxy_headers=False,
+        server_header=False,
+        timeout_graceful_shutdown=2,
+    )
+    server = uvicorn.Server(config)
+    app.state.is_closing = lambda: server.should_exit
+    # Connections inherit it. asyncio would not set it on a socket that was made without naming its protocol.
+    address.listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    with contextlib.suppress(KeyboardInterrupt):
+        server.run([address.listener])
+
+
+def _explain(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        status, message = error.status_code, error.detail
+    elif isinstance(error, RequestValidationError):
+        problem = error.errors()[0]
+        status, message = 422, f"{'.'.join(map(str, problem['loc'][1:])) or 'The request'}: {problem['msg']}."
+    else:
+        assert isinstance(error, (CoralError, OSError, sqlite3.Error))
+        is_refusal = isinstance(error, CoralError)
+        status, message = (
+            (404 if request.method == "GET" else 409) if is_refusal else 500,
+            faults.explain(error),
+        )
+    if request.url.path.startswith("/api/"):
+        return JSONResponse({"error": message.encode(errors="replace").decode()}, status)
+    response = rendering.page(request, None, "error.html", message=message)
+    response.status_code = status
+    return response
