@@ -129,6 +129,7 @@ def start(
     """Start a run of a task or a snapshot, or carry on with a stopped run. Ctrl-C stops it."""
     from coral.cli import terminal
 
+    _check_port(view_port)
     overrides = list(words or ())
     if config is None:
         names_task = overrides and ("=" not in overrides[0] or Path(overrides[0]).exists())
@@ -201,6 +202,7 @@ def resume(
     from coral.cli import terminal
     from coral.host import opening
 
+    _check_port(view_port)
     path = find_run(run, task)
     with (
         terminal.session(yes, grant) as (consent, progress),
@@ -282,6 +284,14 @@ def stop(
 def _of_team(runtime: str | None, model: str | None) -> list[str]:
     chosen = {"runtime": runtime, "model": model or (runtime and "")}
     return [f"agents.{key}={json_format.dumps(value)}" for key, value in chosen.items() if value is not None]
+
+
+def _check_port(port: int | None) -> None:
+    """Before a run is made, which would be left with no way to watch it."""
+    from coral.web.launch import Address
+
+    if port:
+        Address.bind(port).listener.close()
 
 
 def _view_port(host: "Host", view: bool | None, port: int | None) -> int | None:

@@ -28,7 +28,11 @@ def event_page(
 
 
 def threads(state: State, before: int, count: int) -> list[dict[str, Any]]:
-    query = "SELECT id, scope, seq, messages FROM threads WHERE seq < ? ORDER BY seq DESC LIMIT ?"
+    """Without those of throwaway Forks."""
+    lasting = "NOT EXISTS (SELECT 1 FROM forks WHERE forks.id = scope AND baseline_of IS NOT NULL)"
+    query = (
+        f"SELECT id, scope, seq, messages FROM threads WHERE seq < ? AND {lasting} ORDER BY seq DESC LIMIT ?"
+    )
     return [
         {"id": thread, "forkId": scope or None, "seq": seq, "messages": messages, "first": state.event(seq)}
         for thread, scope, seq, messages in state.rows(query, before, count)

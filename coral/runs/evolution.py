@@ -89,6 +89,8 @@ def review(
     with lineage.state.lock:
         found = lineage.find(record_id, "proposal", "revision", "fork")
         fork = lineage.fork(found) if found.startswith("fork_") else None
+        if fork and fork.baseline_of:  # A throwaway Fork of Main is a part of the other's review.
+            fork = lineage.fork(fork.baseline_of)
         source, active = lineage.source(fork.source_id if fork else found), lineage.active()
         # A Fork of a Revision is a rollback, and is set against the Revision that it would replace.
         base_id = fork.base if fork and source.kind == "revision" else source.base

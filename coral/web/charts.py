@@ -30,21 +30,20 @@ class Chart:
 
 def chart(history: ScoreHistory, axis: Axis) -> Chart | None:
     """Its height spans the bests, so that a wild result cannot flatten them."""
-    scores = [point["score"] or 0.0 for points in history["bests"].values() for point in points]
+    scores = [_score(point) for points in history["bests"].values() for point in points]
     if not scores:
         return None
     right = max(history["sample"][-1][axis], 1 if axis != "cost_usd" else 0.01)
-    # Halves, since the difference of two finite scores need not be finite.
-    middle, reach = min(scores) / 2 + max(scores) / 2, max(scores) / 2 - min(scores) / 2
+    middle, reach = (min(scores) + max(scores)) / 2, (max(scores) - min(scores)) / 2
     reach = (
         max(reach, abs(middle) * 1e-9, 1e-300) if reach else max(abs(middle) / 10, 1e-300) if middle else 1
     )
 
     def height(score: float) -> float:
-        return round(50 - 45 * max(min((score / 2 - middle / 2) / reach * 2, 9), -9), 2)
+        return round(50 - 45 * max(min((score - middle) / reach, 9), -9), 2)
 
     def place(point: Point) -> tuple[float, float]:
-        return round(100 * point[axis] / right, 2), height(point["score"] or 0.0)
+        return round(100 * point[axis] / right, 2), height(_score(point))
 
     lines = [
         {
@@ -70,6 +69,11 @@ def chart(history: ScoreHistory, axis: Axis) -> Chart | None:
         lines,
         [(x, y) for x, y in dots if 0 <= y <= 100],
     )
+
+
+def _score(point: Point) -> float:
+    """Bounded, so that sums of scores stay finite."""
+    return max(min(point["score"] or 0.0, 1e300), -1e300)
 
 
 def _round_step(least: float) -> float:

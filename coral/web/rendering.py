@@ -37,7 +37,10 @@ _MARKDOWN = (
 
 
 def markdown(source: str) -> Markup:
-    return Markup(_MARKDOWN.render(text.inert(clip(source, MAX_MARKDOWN))))
+    html = _MARKDOWN.render(text.inert(clip(source, MAX_MARKDOWN)))
+    return Markup(
+        re.sub(r'(<t[hd]) style="text-align:(\w+)"', r'\1 align="\2"', html)
+    )  # The policy bans styles.
 
 
 def clip(value: str, limit: int) -> str:

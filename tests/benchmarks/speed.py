@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -12,12 +13,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import docker
+from playwright.sync_api import sync_playwright
 
+from coral.api import Run
+from coral.runs.trajectory import TrajectoryWriter
 from coral.text import count, table
 from tests.benchmarks.growth import grow, grow_swarm
 from tests.benchmarks.streams import time_first_byte
+from tests.dashboards import Dashboard, pages_of
 from tests.lab import Lab, eventually
-from tests.swarms import LiveSwarm, definition, member
+from tests.swarms import LiveSwarm, commits, definition, member, sends, trial
 
 NO_OP = "def evaluate(self):\n    return 1.0"
 CALLS = "def evaluate(self):\n    return len(self.submission.call('solution.py', 'solve', 'abc'))"
@@ -310,6 +315,62 @@ def bench_grown(lab):
     record("`coral status` on it", median_ms(lambda: run.coral("status")), "ms", floor)
 
 
+def time_pages(lab, path, title):
+    dashboard = Dashboard(lab.spawn("ui", "--run", path))
+    floor = median_ms(lambda: dashboard.request("GET", "/static/icon.svg"))
+    with Run(path) as run:
+        pages = pages_of(run)
+    measured = []
+    for where, query in pages:
+        response = dashboard.request("GET", where, query)
+        assert response.status == 200, where
+        spent = median_ms(lambda where=where, query=query: dashboard.request("GET", where, query), 5)
+        measured.append((spent, len(response.data) / 1000, f"/{where.lstrip('/')[:16]} {' '.join(query)}"))
+        print(f"{spent:6.1f} ms {measured[-1][1]:6.1f} kB  {measured[-1][2]}", file=sys.stderr)
+    (spent, _, slowest), (_, size, largest) = max(measured), max(measured, key=lambda each: each[1])
+    record(f"slowest of {len(pages)} pages, {title}: {slowest}", spent, "ms", floor, "100 ms", spent <= 100)
+    record(f"largest: {largest}", size, "kB", target="300 kB", met=size <= 300)
+
+
+def bench_pages(lab):
+    run = lab.start(lab.task(NO_OP, agents={"count": 8}))
+    run.sh("for n in $(seq 2000); do seq 200 > $CORAL_PUBLIC/notes/$n.md; done")
+    run.submit({f"file{n}.py": "value = '<&>'\n" * 500 for n in range(10)})
+    run.coral("stop")
+    grow(run.path, 50_000)
+    with contextlib.closing(TrajectoryWriter(run.path / "logs/agent-1.jsonl")) as trajectory:
+        for number in range(100_000):
+            trajectory.write(str(number // 50), ("text", "tool", "result")[number % 3], "Some *words*. " * 20)
+    run.resume()
+    time_pages(lab, run.path, "a task of 100,000 events")
+    run.coral("stop")
+
+    swarm = LiveSwarm(lab)
+    for number in range(12):
+        tests = [trial(str(n), f"{commits(f'{number}-{n}', 'line' * 200)}; {sends('b')}") for n in range(3)]
+        fork = swarm.fork(swarm.propose(definition(tests=tests), before=commits(f"main-{number}")))
+        if number % 2 and number < 10:
+            swarm.approve(fork)
+    swarm.stop()
+    grow_swarm(swarm.path, 100_000)
+    swarm.start()
+    time_pages(lab, swarm.path, "a swarm of 100,000 events")
+
+
+def bench_watched(lab):
+    """Rounds alternate, so that the machine's drift falls on both alike."""
+    run = lab.start(lab.task(NO_OP), "--view")
+    dashboard, rounds = Dashboard(run.process), {"about:blank": [], None: []}
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        for _ in range(4):
+            for url, spent in rounds.items():
+                page.goto(url or dashboard.url)
+                spent.append(time_evals(run, 0.5, 15)[0])
+    floor, spent = map(statistics.median, rounds.values())
+    record("eval with the dashboard open in Chromium", spent, "ms", floor, "1.1x", spent <= 1.1 * floor)
+
+
 def main():
     benches = {
         "eval": bench_eval,
@@ -320,6 +381,8 @@ def main():
         "gateway": bench_gateway,
         "notes": bench_notes,
         "grown": bench_grown,
+        "pages": bench_pages,
+        "watched": bench_watched,
     }
     for name in sys.argv[1:] or benches:
         with (

@@ -38,8 +38,8 @@ document.addEventListener("pointerdown", (event) => {
   viewport.onlostpointercapture = () => (viewport.onpointermove = null);
 });
 
-for (const node of document.querySelectorAll(".viewport .focus")) {
+for (const node of document.querySelectorAll(".viewport .focus, .viewport .latest")) {
   const viewport = node.closest(".viewport");
   const [inner, outer] = [node, viewport].map((each) => each.getBoundingClientRect());
-  viewport.scrollBy(inner.right - outer.left - outer.width * 0.75, inner.top - outer.top - outer.height / 2);
+  viewport.scrollBy(inner.right - outer.left - outer.width * 0.9, inner.top - outer.top - outer.height / 2);
 }

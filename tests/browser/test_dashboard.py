@@ -1,0 +1,227 @@
+"""The dashboard in Chromium, on real runs."""
+
+import http.server
+import re
+import threading
+
+from playwright.sync_api import expect
+
+from coral.api import Run
+from tests.dashboards import Dashboard, pages_of
+from tests.lab import eventually
+from tests.swarms import LiveSwarm, commits, definition, job, member, sends, trial, writes
+
+HOSTILE = (
+    "<script>alert(1)</script><img src=/stolen onerror=alert(2) "
+    "id=planted>\"'></title></textarea></pre></svg>"
+    "{{7*7}} [link](javascript:alert(3)) ![x](/stolen) <a href=/stolen id=planted>\u202e"
+)
+
+
+def press(page, name):
+    """By keyboard alone: Tab until the control with that text has the focus, and then Enter."""
+    for _ in range(200):
+        page.keyboard.press("Tab")
+        if (
+            page.evaluate("document.activeElement.matches('a, button') && document.activeElement.textContent")
+            == name
+        ):
+            return page.keyboard.press("Enter")
+    raise AssertionError(f"Tab never reaches {name}")
+
+
+def check_every_page(page, dashboard, path):
+    """Each loads, fits a phone, and holds nothing of an agent's but text. Returns how many show that text."""
+    showing = 0
+    page.set_viewport_size({"width": 380, "height": 700})
+    with Run(path) as run:
+        for where, query in pages_of(run):
+            assert page.goto(dashboard.link(where, **query)).status == 200, where
+            assert page.evaluate("document.documentElement.scrollWidth") <= 380, where
+            assert (
+                page.locator("#planted, main script, a[href^='/stolen'], a[href^=javascript]").count() == 0
+            ), where
+            text = page.locator("body").text_content()
+            assert "\u202e" not in text
+            showing += "<script>alert(1)" in text
+    assert [url for url in page.requested if "/stolen" in url or not url.startswith(dashboard.origin)] == []
+    return showing
+
+
+def test_a_live_demo_is_watched_and_its_best_attempt_opened(lab, page):
+    demo = lab.spawn("demo", "--run", lab.folder / "demo", "run.ui=true", "run.stop.score_threshold=3")
+    dashboard = Dashboard(demo)
+    page.goto(dashboard.url)
+    page.evaluate("window.neverReloaded = true")
+    attempts = page.locator(".figure", has_text="ranked").locator("b")
+    expect(attempts).not_to_have_text(attempts.text_content())
+    expect(page.locator("#best")).to_have_text(re.compile(r"^2\.[56]"))
+    expect(page.locator(".series path")).to_have_count(1)
+    assert page.evaluate("window.neverReloaded")
+
+    page.locator("#best").click()
+    shown = dashboard.api(f"attempts/{page.url.partition('?')[0].rpartition('/')[2]}")
+    expect(page.get_by_role("heading", level=1)).to_have_text(shown["title"])
+    expect(page.locator(".diff .add").first).to_be_visible()
+    eventually(lambda: page.locator("img").evaluate("picture => picture.naturalWidth"))
+
+    press(page, "Lineage")
+    expect(graph := page.locator("svg.graph")).to_be_visible()
+    width = graph.bounding_box()["width"]
+    page.locator(".viewport").focus()
+    for _ in range(5):
+        page.keyboard.press("+")
+    assert graph.bounding_box()["width"] > 2.5 * width
+    page.get_by_role("button", name="Stop run").click()
+    assert demo.wait(60) == 0
+    expect(page.get_by_role("status")).to_contain_text("no longer updates")
+    page.goto("about:blank")
+    page.requested.clear()
+    check_every_page(page, Dashboard(lab.spawn("ui", "--run", lab.folder / "demo")), lab.folder / "demo")
+
+
+def test_an_agent_is_messaged_stopped_and_restarted(lab, page):
+    run = lab.start(lab.task(), "--view")
+    dashboard = Dashboard(run.process)
+    check_every_page(page, dashboard, run.path)
+    page.goto(dashboard.link("agents/agent-1"))
+    page.get_by_label("Message").fill("half-writ")
+    run.submit({"value.txt": "2"})
+    expect(page.locator(".figure", has_text="Its best is 2")).to_be_visible()
+    expect(page.locator(".figure", has_text="Memory")).to_contain_text("of 4G")
+    page.keyboard.type("ten")  # The page has been redrawn meanwhile.
+    page.keyboard.press("Control+Enter")
+    expect(page.get_by_role("status")).to_contain_text("Sent")
+    press(page, "Stop agent")
+    expect(page.get_by_role("heading", level=1)).to_contain_text("held")
+    assert not run.containers("agent")
+    press(page, "Restart agent")
+    eventually(lambda: "half-written" in run.prompts()[-1])
+    expect(page.locator(".steps")).to_contain_text("half-written")
+
+
+def test_a_proposal_is_forked_and_approved_by_keyboard(lab, page):
+    swarm = LiveSwarm(lab, None, None, "--view-port", "0", env={"TOKEN": "x"})
+    dashboard = Dashboard(swarm.process)
+    check_every_page(page, dashboard, swarm.path)
+    page.goto(dashboard.url)
+    tests = [trial("learns", commits("AGENTS.md", "Check your sums."))]
+    proposal = swarm.propose(definition(routes=["ab", "ba"], tests=tests, sandbox={"secrets": ["TOKEN"]}))
+    page.get_by_role("link", name=f"Proposal {proposal[9:17]}").press("Enter")
+    expect(page.locator("section").first).to_contain_text("secret:TOKEN")
+    press(page, "Fork and run its tests")
+    expect(page.get_by_label("Grant")).to_be_focused()
+    page.keyboard.press("Space")
+    press(page, "Fork and run its tests")
+    expect(page.locator("main[data-hold]")).to_contain_text("passed learns")
+    expect(page.locator(".diff .add", has_text="Check your sums.")).to_be_visible()
+
+    (fork,) = swarm.api.evolution()["forks"]
+    swarm.do("a", commits("unseen"), fork=fork["forkId"])
+    expect(page.get_by_role("status")).to_contain_text("has changed since you opened it")
+    press(page, "Approve")
+    expect(page.get_by_role("status")).to_contain_text(f"is not {fork['frontier']}")
+    page.reload()
+    expect(page.locator("summary", has_text="unseen")).to_be_visible()
+    page.get_by_label("Reason").fill("It learns.")
+    press(page, "Approve")
+    expect(page.locator("#decision")).to_contain_text(f"It became {swarm.api.lineage().active().id[:9]}")
+    assert swarm.data("swarm.decision.recorded")[-1]["reason"] == "It learns."
+    assert swarm.do("b", f"{sends('a')}; cat /coral/public/heads/a/AGENTS.md") == "Check your sums."
+
+
+def test_a_stopped_swarm_is_forked_denied_and_overridden(lab, page):
+    swarm = LiveSwarm(lab)
+    proposal = swarm.propose(definition(tests=[trial(script="false")]))
+    swarm.stop()
+    dashboard = Dashboard(lab.spawn("ui", "--run", swarm.path))
+    for button, verdict in (("Deny", "Denied"), ("Approve", "Approved")):
+        page.goto(dashboard.link(f"reviews/{proposal}"))
+        page.get_by_role("button", name="Fork and run").click()
+        expect(page.locator("main[data-hold]")).to_contain_text("It failed these tests")
+        page.get_by_label("all the same").check()
+        page.get_by_role("button", name=button).click()
+        expect(page.locator("#decision")).to_contain_text(f"{verdict} by human/")
+    assert swarm.data("swarm.decision.recorded")[-1]["override"] and swarm.status()["state"] == "stopped"
+
+
+PICTURE = """<svg xmlns="http://www.w3.org/2000/svg" width="9" height="9" onload="alert(4)">
+<script>alert(5)</script><image href="/stolen" width="9" height="9"/></svg>"""
+
+
+def test_what_a_tasks_agent_wrote_stays_inert(lab, page):
+    grader = """
+        def evaluate(self):
+            said = Path(self.codebase_path, "value.txt").read_text()
+            for name in ("picture.svg", "page.html", "code.js", said[:25].replace("/", "")):
+                (self.eval_logs_dir / name).write_text(Path(self.codebase_path, "picture").read_text())
+            return ScoreBundle({said: Score(1, said, said)}, len(said), feedback=said, metadata={said: said})
+    """
+    run = lab.start(lab.task(grader, {"seed/picture": ""}), "--view")
+    dashboard = Dashboard(run.process)
+    run.sh(
+        f"{writes('$CORAL_PUBLIC/notes/a.md', HOSTILE)}; {writes('$CORAL_PUBLIC/skills/x/SKILL.md', HOSTILE)}"
+    )
+    run.sh(f"{writes('value.txt', HOSTILE)}; {writes('picture', PICTURE)}; touch '<img id=planted>'")
+    attempt = run.sh('coral eval -m "$(cat value.txt)" --json').json
+    run.coral("send", "--to", "agent-1", "--text", HOSTILE)
+    run.hand("exit 1")
+    eventually(lambda: len(run.prompts()) > 1)
+    assert check_every_page(page, dashboard, run.path) >= 10
+
+    page.goto(dashboard.link(f"attempts/{attempt['commit_hash']}"))
+    assert page.locator("img").evaluate("picture => picture.naturalWidth") == 9
+    with page.expect_download():
+        page.get_by_role("link", name="picture.svg").click()
+    page.get_by_role("link", name="page.html").click()
+    expect(page.locator("pre")).to_contain_text("<script>alert(5)")
+    assert not [url for url in page.requested if "/stolen" in url]
+
+
+def test_what_a_swarms_agent_wrote_stays_inert(lab, page):
+    swarm = LiveSwarm(lab, None, None, "--view")
+    said = f"{writes('/tmp/said', HOSTILE)}; {commits('AGENTS.md', HOSTILE + 'x', HOSTILE)}"
+    test = trial(
+        HOSTILE[:150],
+        f'{writes("/tmp/said", HOSTILE)}; coral send --to b --text "$(cat /tmp/said)"; cat /tmp/said; false',
+    )
+    agents = ["a", "b", member("c", options={"command": ["echo", HOSTILE]})]
+    proposal = {
+        "definition": definition(agents, tests=[test]),
+        "reason": HOSTILE,
+        "addedAgents": {"c": "/workspace"},
+    }
+    swarm.fork(swarm.propose(proposal, before=said))
+    swarm.api.send(["a"], f"{HOSTILE} {job('cat /tmp/said; false')}")
+    swarm.settle()
+    assert check_every_page(page, Dashboard(swarm.process), swarm.path) >= 10
+
+
+def test_another_origin_can_neither_read_nor_steer_nor_frame_it_even_with_the_token(lab, page):
+    run = lab.start(lab.task(), "--view")
+    dashboard = Dashboard(run.process)
+    stop, status = (dashboard.link(f"/api{dashboard.run}{path}") for path in ("/stop", ""))
+
+    class Elsewhere(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Type", "text/html")
+            self.end_headers()
+            self.wfile.write(
+                f'<iframe src="{dashboard.url}"></iframe><form method=post action="{stop}">'.encode()
+            )
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Elsewhere) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        page.goto(f"http://127.0.0.1:{server.server_port}")
+        assert "Trial" not in page.frames[1].content()
+        assert page.evaluate("url => fetch(url).then(r => r.text(), () => 'blocked')", status) == "blocked"
+        page.evaluate("url => fetch(url, {method: 'POST', mode: 'no-cors'}).catch(() => {})", stop)
+        page.locator("form").evaluate("form => form.submit()")
+        expect(page.locator("pre")).to_contain_text("no requests from other origins")
+        server.shutdown()
+    assert (
+        page.goto(f"{dashboard.origin}{dashboard.run}").status == 401
+        and run.sh("echo alive").text == "alive\n"
+    )
+    page.faults.clear()  # The refusal to be framed.
