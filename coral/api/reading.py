@@ -57,7 +57,7 @@ class Reader(run.Run):
         return last_entries(path, before, size)
 
     def resources(self, agent_id: str) -> dict[str, float]:
-        """What its sandbox uses, and may use. Empty if it has none."""
+        """Its sandbox's limits, and from a second after the first call its use. Empty if it has none."""
         try:
             return self._ask("resources", patience=0, agent=agent_id)
         except CoralError:

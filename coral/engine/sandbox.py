@@ -25,6 +25,7 @@ MAX_OUTPUT = 256 * 1024**2
 
 _ATTACH_HEADER = struct.Struct(">BxxxI")
 _STDOUT = 1
+_MEASURE_LASTS = 15
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,9 @@ class Sandbox:
         self._lock = threading.Lock()
         self._output_size = self._left_in_frame = 0
         self._started_at = time.time()
+        self._measuring = threading.Lock()
+        self._use: dict[str, float] = {}
+        self._measured_at = 0.0
         with engine.calling("create a container"):
             created = engine.api.create_container_from_config(
                 container_config(spec, engine.host_id, engine.runtime)
@@ -142,20 +146,27 @@ class Sandbox:
         return not self._reader.is_alive()
 
     def resources(self) -> dict[str, float]:
-        """As the engine counts them. Empty once it has gone."""
+        """Its limits, and its use when last measured. The engine takes a second, so it is asked meanwhile."""
+        if self._measuring.acquire(blocking=False):
+            start_thread(self._measure)
+        limits = {
+            f"max_{name}": getattr(self.spec.limits, name) for name in ("memory", "cpus", "pids", "disk")
+        }
+        return {**limits, **(self._use if time.monotonic() - self._measured_at < _MEASURE_LASTS else {})}
+
+    def _measure(self) -> None:
         with contextlib.suppress(EngineError, KeyError), self._engine.calling("measure a container"):
             stats: Any = self._engine.api.stats(self.id, stream=False, one_shot=True)
             memory = stats["memory_stats"]
-            return {
-                "memory": memory["usage"] - memory["stats"].get("inactive_file", 0),
-                "cpu_seconds": stats["cpu_stats"]["cpu_usage"]["total_usage"] / 1e9,
-                "pids": stats["pids_stats"]["current"],
-                **{
-                    f"max_{name}": getattr(self.spec.limits, name)
-                    for name in ("memory", "cpus", "pids", "disk")
+            self._use, self._measured_at = (
+                {
+                    "memory": memory["usage"] - memory["stats"].get("inactive_file", 0),
+                    "cpu_seconds": stats["cpu_stats"]["cpu_usage"]["total_usage"] / 1e9,
+                    "pids": stats["pids_stats"]["current"],
                 },
-            }
-        return {}
+                time.monotonic(),
+            )
+        self._measuring.release()
 
     def exit_code(self) -> int:
         with self._engine.calling("wait for a container"):

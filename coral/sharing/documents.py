@@ -41,7 +41,9 @@ class Document:
 
     @property
     def title(self) -> str:
-        return self.field("claim") or self.body.lstrip()[:500].partition("\n")[0].lstrip("# ")
+        return self.field("claim") or self.body.lstrip()[:500].partition("\n")[0].lstrip("# ").removeprefix(
+            "- "
+        )
 
     @property
     def body(self) -> str:

@@ -28,9 +28,13 @@ class Chart:
     dots: list[tuple[float, float]]
 
 
-def chart(history: ScoreHistory, axis: Axis) -> Chart | None:
-    """Its height spans the bests, so that a wild result cannot flatten them."""
-    scores = [_score(point) for points in history["bests"].values() for point in points]
+def chart(history: ScoreHistory, axis: Axis, close_up: bool = False) -> Chart | None:
+    """Its height spans the bests, so that a wild result cannot flatten them, or only their later half."""
+    scores = [
+        _score(point)
+        for points in history["bests"].values()
+        for point in points[len(points) // 2 * close_up :]
+    ]
     if not scores:
         return None
     right = max(history["sample"][-1][axis], 1 if axis != "cost_usd" else 0.01)
@@ -51,7 +55,7 @@ def chart(history: ScoreHistory, axis: Axis) -> Chart | None:
             "path": "M{} {}".format(*place(points[0]))
             + "".join("H{}V{}".format(*place(p)) for p in points[1:])
             + "H100",
-            "points": [(*place(point), point) for point in points],
+            "points": [(*place(point), point) for point in points if 0 <= place(point)[1] <= 100],
         }
         for name, points in history["bests"].items()
     ]

@@ -38,11 +38,12 @@ def overview(
     at: Moment = None,
     by: scores.Grouping = "run",
     over: charts.Axis = "seconds",
+    close_up: bool = False,
 ) -> Response:
     return (
         swarm_pages.overview(request, run, at)
         if run.is_swarm
-        else task_pages.overview(request, run, by, over)
+        else task_pages.overview(request, run, by, over, close_up)
     )
 
 

@@ -59,10 +59,10 @@ def serve(address: Address, run: Path | None) -> None:
     )
     server = uvicorn.Server(config)
     app.state.is_closing = lambda: server.should_exit
-    # Connections inherit it. asyncio would not set it on a socket that was made without naming its protocol.
-    address.listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # asyncio turns off Nagle's delay only for a socket that names its protocol.
+    listener = socket.socket(proto=socket.IPPROTO_TCP, fileno=address.listener.detach())
     with contextlib.suppress(KeyboardInterrupt):
-        server.run([address.listener])
+        server.run([listener])
 
 
 def _explain(request: Request, error: Exception) -> Response:

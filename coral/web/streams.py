@@ -16,7 +16,7 @@ from coral.web.catalogue import Seq
 
 router = APIRouter(prefix="/runs/{key}", tags=["follow"])
 _EVENT_SECONDS = 0.2
-_CHANGE_SECONDS = 1
+_CHANGE_SECONDS = 1.5
 _CLOCK_SECONDS = 5
 _BATCH = 500
 
@@ -50,7 +50,7 @@ def stream(
 
 @router.get("/changes", response_class=_Stream)
 def changes(request: Request, key: str) -> _Stream:
-    """A message at first, and then at most one a second while anything that a page shows is changing."""
+    """A message at first, and then one every second or two while anything that a page shows is changing."""
     path = request.app.state.catalogue.find(key)
 
     async def ticks() -> AsyncIterator[str]:

@@ -19,14 +19,15 @@ _IMPROVEMENTS = 6
 _BOX = (132, 44)
 
 
-def overview(request: Request, run: Run, by: scores.Grouping, over: charts.Axis) -> Response:
+def overview(request: Request, run: Run, by: scores.Grouping, over: charts.Axis, close_up: bool) -> Response:
     return page(
         request,
         run,
         "task.html",
-        chart=charts.chart(run.score_history(by), over),
+        chart=charts.chart(run.score_history(by), over, close_up),
         by=by,
         over=over,
+        close_up=close_up,
         improvements=scores.improvements(run.state, _IMPROVEMENTS + 1),
         shown=_IMPROVEMENTS,
         sign=run.state.run().sign,

@@ -78,7 +78,7 @@ def test_it_reads_a_run(served):
         == run.coral("status", "--at", graded[1]["seq"], "--json").json["best"]["score"]
     )
     assert dashboard.api("agents/agent-1/steps")["steps"][0]["kind"] == "prompt"
-    assert 1e6 < dashboard.api("agents/agent-1/resources")["memory"] < 2e8
+    assert 1e6 < eventually(lambda: dashboard.api("agents/agent-1/resources").get("memory")) < 2e8
     schema = dashboard.request("GET", "/api/openapi.json").json()
     documented = (ROOT / "docs/api.md").read_text()
     assert [
