@@ -97,6 +97,11 @@ class RunContext:
             asked.gpus,
         )
 
+    @property
+    def default_limits(self) -> Limits:
+        own = self.settings
+        return Limits(own.cpus, own.memory, own.pids, own.disk)
+
     @functools.cached_property
     def scopes(self) -> Scopes:
         return Scopes(self.folder, self.state, self.seed, self.definition.sharing.attempts)

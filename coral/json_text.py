@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from coral.errors import Refused
@@ -16,9 +18,22 @@ MAX_DEPTH = 50
 def parse(data: bytes, source: str) -> Any:
     if len(data) > MAX_BYTES:
         raise Refused(f"{source} is over the limit of {MAX_BYTES // 1024} KiB.")
-    try:
+    with _explained(source):
         value = json.loads(data, object_pairs_hook=_without_repeats)
+    check(value, source)
+    return value
+
+
+def check(value: object, source: str) -> None:
+    """Refuses parsed JSON that a ledger could not hold."""
+    with _explained(source):
         _check(value, MAX_DEPTH)
+
+
+@contextlib.contextmanager
+def _explained(source: str) -> Iterator[None]:
+    try:
+        yield
     except json.JSONDecodeError as error:
         found = one_line(error.doc[error.pos : error.pos + 20])
         where = f"before {found!a}" if found else "at its end"
@@ -29,7 +44,6 @@ def parse(data: bytes, source: str) -> Any:
         raise Refused(f"{source} is nested more than {MAX_DEPTH} deep.") from error
     except ValueError as error:
         raise Refused(f"{source}: {error}.") from error
-    return value
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

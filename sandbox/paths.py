@@ -11,6 +11,12 @@ DATA = PUBLIC + "/data"
 PACKAGES = PUBLIC + "/packages"
 STORE = PUBLIC + "/repo.git"
 PRIVATE = "/coral/private"
+PINS = PUBLIC + "/plugins"
+DRAFTS = HOME + "/plugins"
+PLUGIN_CODE = "/coral/plugin"
+PLUGIN_STATE = "/coral/state"
+"""Holds a folder for each plugin: in its sandbox its state, and in an agent's what it has exported."""
+PLUGIN_COMMANDS = "/dev/shm/coral-commands"
 
 LIBRARY = "/opt/coral/lib"
 SYSTEM_PYTHON = "/opt/coral/python"
@@ -21,6 +27,7 @@ SETUP_OUTPUT = "/opt/setup/files"
 ADDED_PACKAGES = "/dev/shm/coral-packages"
 """A link into PACKAGES, which the environment's Python looks behind."""
 NODE = "/opt/tools/node"
+NODE_PROGRAM = NODE + "/bin/node"
 HARNESS = "/opt/harness"
 GRADER_SOURCE = "/opt/task"
 
@@ -43,6 +50,10 @@ def python_command(module: str, *arguments: str, packages: bool = False) -> list
 CALL_WORKER = python_command("grading.call_worker", packages=True)
 COMPOSERS = {
     "context.py": python_command("agent.composer", packages=True),
-    "context.ts": [f"{NODE}/bin/node", "--no-warnings", f"{LIBRARY}/coral/sandbox/agent/composer.mts"],
+    "context.ts": [NODE_PROGRAM, "--no-warnings", f"{LIBRARY}/coral/sandbox/agent/composer.mts"],
 }
 """What runs each kind of a swarm agent's composer. The first that its workspace has is used."""
+RUNTIME_HOSTS = {
+    "runtime.py": python_command("plugin.runtime", packages=True),
+    "runtime.mjs": [NODE_PROGRAM, "--no-warnings", f"{LIBRARY}/coral/sandbox/plugin/runtime.mts"],
+}

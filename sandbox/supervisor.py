@@ -1,4 +1,4 @@
-"""The first process of an agent's or a submission's container. It lives as long as its channel."""
+"""The first process of an agent's, plugin's or submission's container. It lives as long as its channel."""
 
 from __future__ import annotations
 
@@ -31,12 +31,20 @@ def main() -> None:
     # A first process ignores signals from inside, unless it has a handler as Python's for SIGINT.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     channel = Channel(take_stdio(), {}, host=False)
-    limits = LimitWatch(channel, [paths.TEMP] if role == "agent" else [paths.TEMP, paths.WORKSPACE])
+    limits = LimitWatch(channel, [paths.TEMP, paths.WORKSPACE] if role == "submission" else [paths.TEMP])
     processes = Processes(limits.check)
     if role == "agent":
         from coral.sandbox.agent.service import agent_handlers
 
         handlers = agent_handlers(channel, processes)
+    elif role == "plugin":
+        from coral.sandbox.tunnel import connect
+
+        def prepare(stream: Stream, request: Message) -> None:
+            connect(channel, request)
+            stream.send()
+
+        handlers = {"prepare": prepare}
     else:
         from coral.sandbox.grading.mirror import submission_handlers
         from coral.sandbox.packages import use_packages

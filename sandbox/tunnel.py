@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import socket
 
 from coral.sandbox import paths
@@ -11,6 +12,7 @@ from coral.sandbox.wire import Wire
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from coral.sandbox.channel import Channel
+    from coral.sandbox.wire import Message
 
 
 def forward_port(channel: Channel, port: int, op: str, *, half_close: bool) -> None:
@@ -43,3 +45,13 @@ def start_proxy(channel: Channel) -> dict[str, str]:
     forward_port(channel, paths.PROXY_PORT, "proxy", half_close=True)
     address = f"http://127.0.0.1:{paths.PROXY_PORT}"
     return dict.fromkeys(("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"), address)
+
+
+def connect(channel: Channel, request: Message) -> None:
+    """Gives later processes the variables, and the ways out, that the host has chosen."""
+    os.environ.update(request["env"])
+    if request["proxy"]:
+        local = "localhost,127.0.0.1,::1"
+        os.environ.update(start_proxy(channel), no_proxy=local, NO_PROXY=local)
+    if request["gateway"]:
+        forward_port(channel, paths.GATEWAY_PORT, "gateway", half_close=False)

@@ -72,6 +72,21 @@ class Wire:
         self.send_packet(REFUSAL, reason.encode(errors="replace"))
 
 
+class Lines:
+    """Splits a stream of bytes as it comes."""
+
+    def __init__(self) -> None:
+        self.unfinished = bytearray()
+
+    def add(self, data: bytes) -> list[bytes]:
+        *whole, rest = data.split(b"\n")
+        if whole:
+            whole[0] = bytes(self.unfinished) + whole[0]
+            self.unfinished.clear()
+        self.unfinished += rest
+        return whole
+
+
 def parse_message(data: bytes) -> Message:
     try:
         message = json.loads(data)

@@ -121,7 +121,7 @@ class Quarters:
             context.limits,
             run_id=context.run_id,
             mounts=mounts,
-            scratch=[paths.TEMP],
+            scratch=[paths.TEMP, *[paths.PLUGIN_STATE] * bool(self._commands())],
             env=env,
         )
         sandbox = Sandbox(context.engine, spec, self._handlers)
@@ -139,6 +139,14 @@ class Quarters:
                 self._watch.quota(list(shared), shared_used, limit, lambda: sandbox.stop(full))
             )
         return sandbox
+
+    def _commands(self) -> list[str]:
+        swarm = self._context.definition.swarm
+        return (
+            [plugin.command for plugin in swarm.plugins if self._agent_id in plugin.exposed_to]
+            if swarm
+            else []
+        )
 
     def _shared_folders(self) -> dict[Path, bool]:
         """Its island's notes and skills, and whether it may write them."""
@@ -162,6 +170,7 @@ class Quarters:
             head=agent.head,
             branch="main" if swarm else f"coral/{self._agent_id}",
             swarm=swarm,
+            commands=self._commands(),
             restored_by=agent.restored_by,
             packages=agent.packages,
             skills_folder=harness.skills_folder,

@@ -118,7 +118,9 @@ class Team:
 
     def _on_event(self, event: events.Event, envelope: Envelope) -> None:
         # What coral tells an agent after its turn is read by that agent's own loop, at its own pace.
-        if isinstance(event, events.MessageSent) and envelope["actor"] != SENDER:
+        if isinstance(event, events.MessageSent) and (
+            envelope["actor"] != SENDER or self._context.definition.swarm
+        ):
             for recipient in event.recipients:
                 if agent := self.agents.get(recipient):
                     agent.wake()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from coral.api.reading import Reader
+from coral.api.plugins import PluginAccess
 from coral.errors import CoralError
 from coral.progress import Progress
 
@@ -18,7 +18,7 @@ _QUIET = Progress()
 _HOST_SECONDS = 5
 
 
-class Run(Reader):
+class Run(PluginAccess):
     def propose(self, file: Path | str, reason: str | None = None) -> str:
         """Makes a Proposal of the operator's own, and returns its id."""
         self.lineage()

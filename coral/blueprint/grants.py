@@ -37,7 +37,12 @@ class Request:
 
     @property
     def needs_naming(self) -> bool:
-        return self.kind in ("path", "secret")
+        return self.kind in ("path", "secret", "service")
+
+    @property
+    def is_optional(self) -> bool:
+        """A plugin starts without its keys, and does what it can."""
+        return self.kind in ("secret", "service") and "/" in self.value
 
     @classmethod
     def named(cls, name: str, purpose: str) -> Request:
@@ -152,6 +157,18 @@ def _of_team(definition: Definition, settings: Settings) -> Iterator[tuple[str, 
                 yield key, [Request("secret", login.secret, f"give {group.runtime} agents this key of yours")]
 
 
+def _of_plugins(definition: Definition) -> Iterator[Request]:
+    for plugin in definition.swarm.plugins if definition.swarm else ():
+        for kind, values, purpose in (
+            ("host", plugin.allow_hosts, "let the plugin {} connect to this host"),
+            ("secret", plugin.secrets, "give the plugin {} this variable from your environment"),
+            ("service", plugin.services, "let the plugin {} call this service with your key"),
+        ):
+            yield from (
+                Request.named(plugin.grant(kind, value), purpose.format(plugin.id)) for value in values
+            )
+
+
 def _reads(places: Places, paths: Iterable[Path | None], purpose: str) -> Iterator[Request]:
     for path in paths:
         if path and not path.is_relative_to(places.folder):
@@ -202,6 +219,7 @@ def requests_of(
         if places
         for request in _reads(places, [places.extras[source]], "copy this for its agents")
     ]
+    found += _of_plugins(definition)
     return [*dict.fromkeys(found), *(_indirect_reads(places) if places else ())]
 
 
@@ -231,7 +249,7 @@ class Consent:
                 answers[request.name] = "named"
             elif request.overridden:
                 answers[request.name] = "override"
-            elif request.name in granted:
+            elif request.name in granted or request.is_optional:
                 continue
             elif self.yes and not request.needs_naming:
                 answers[request.name] = "yes"

@@ -12,6 +12,9 @@ from coral.fields import Size
 Image = Annotated[str, matching(r"([a-z0-9][\w.:/@-]*)?", "an image's name, such as debian:13")]
 
 
+Variable = Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "an environment variable's name")]
+
+
 class Packages(Section):
     apt: list[Annotated[str, matching(r"[a-z0-9][a-z0-9+.-]+(=[\w.+:~-]+)?", "a Debian package's name")]] = []
     pip: list[Annotated[str, matching(r"[A-Za-z0-9][^\n]*", "a requirement such as numpy>=2")]] = []
@@ -32,4 +35,4 @@ class SandboxSection(Section):
         int, Field(ge=-1), BeforeValidator(lambda value: -1 if lower(value) == "all" else value)
     ] = 0
     allow_hosts: list[Host] = []
-    secrets: list[Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "an environment variable's name")]] = []
+    secrets: list[Variable] = []

@@ -20,14 +20,14 @@ from coral.blueprint.swarm import Entry, Swarm
 from coral.blueprint.team import check_members
 from coral.errors import CoralError, Refused
 from coral.harnesses import HARNESSES, canonical_name
-from coral.store.bundles import check_bundle
+from coral.runs.pins import read_pin
+from coral.store.bundles import opened_bundle
 from coral.store.seeds import workspace_files
 from coral.text import one_line
 
 FILE = "snapshot.json"
 FORMAT_VERSION = 1
 GRADER_FOLDER = "eval"
-NO_PLUGINS = "this version of coral runs no plugins. Remove them from the definition."
 
 RUN_KEYS = (
     *("run.stop.max_seconds", "run.stop.max_cost_usd", "run.stop.max_tokens", "run.verbose", "run.ui"),
@@ -54,6 +54,7 @@ class Snapshot:
     blueprint: loader.Blueprint
     manifest: Manifest
     seeds: dict[str, Path]
+    bundles: dict[str, Path]
     eval: Path | None
     dropped: list[str]
     """Keys that mean nothing here."""
@@ -97,9 +98,13 @@ def load_snapshot(path: Path, overrides: Sequence[str] = ()) -> Snapshot:
                 f"{file}: the seed of {agent_id} would show it the tests or the grader. Move it."
             )
         list(workspace_files(seed))
+    bundles = {
+        plugin.id: _inside(folder, manifest.plugin_bundles[plugin.id], "file") for plugin in swarm.plugins
+    }
     for plugin in swarm.plugins:
-        check_bundle(_inside(folder, manifest.plugin_bundles[plugin.id], "file"), plugin.commit)
-    return Snapshot(_blueprint(manifest, file, overrides), manifest, seeds, private, dropped)
+        with opened_bundle(bundles[plugin.id], plugin.commit) as store:
+            read_pin(store, plugin.id, plugin.command, plugin.commit)
+    return Snapshot(_blueprint(manifest, file, overrides), manifest, seeds, bundles, private, dropped)
 
 
 def validate(model: type[_T], data: Any, source: str, dropped: list[str] | None = None) -> _T:

@@ -10,12 +10,13 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonVal
 from pydantic.alias_generators import to_camel
 
 from coral.blueprint.agents import MAX_AGENTS, Assignment, Model, RuntimeOptions
-from coral.blueprint.sandbox import SandboxSection
-from coral.blueprint.section import Section, Text, Whole, Word, lower, matching
+from coral.blueprint.sandbox import Packages, SandboxSection, Variable
+from coral.blueprint.section import Host, Section, Text, Whole, Word, inner_path, lower, matching
 from coral.harnesses import HARNESSES, canonical_name
 
 LISTS = ("agents", "routes", "plugins", "pluginIngress", "tests")
 MAX_TEST_DELIVERIES = 100
+MAX_PLUGINS = 16
 
 # An id names a folder and a Git ref, and `agent/runtime` is the host's own name in the ledger.
 Id = Annotated[
@@ -63,7 +64,21 @@ class Plugin(Entry):
     command: Id
     commit: Annotated[str, matching(r"[0-9a-f]{40}|[0-9a-f]{64}", "40 or 64 lowercase hex digits")]
     exposed_to: list[str] = []
-    mode: str = ""
+    mode: Annotated[str, matching(r"[^\0]{0,100}", "a word, such as live")] = ""
+    packages: Packages = Field(default_factory=Packages)
+    env: dict[Variable, Annotated[str, matching(r"[^\0]*", "text")]] = {}
+    exports: list[Annotated[str, AfterValidator(inner_path)]] = []
+    allow_hosts: list[Host] = []
+    secrets: list[Variable] = []
+    services: list[Literal["composio"]] = []
+
+    def runs_as(self, other: Plugin) -> bool:
+        """Whether one runtime can serve both."""
+        return self.model_dump(exclude={"exposed_to"}) == other.model_dump(exclude={"exposed_to"})
+
+    def grant(self, kind: str, value: str) -> str:
+        """A plugin's grants are its own, and give nothing to agents or to another plugin."""
+        return f"{kind}:{self.id}/{value}"
 
 
 class Ingress(Entry):
@@ -105,7 +120,7 @@ class Grader(Entry):
 class Swarm(Entry):
     agents: Annotated[list[Member], Field(max_length=MAX_AGENTS)] = []
     routes: list[Route] = []
-    plugins: list[Plugin] = []
+    plugins: Annotated[list[Plugin], Field(max_length=MAX_PLUGINS)] = []
     plugin_ingress: list[Ingress] = []
     tests: Annotated[list[Test], Field(max_length=100)] = []
     grader: Grader | None = None
@@ -118,6 +133,9 @@ class Swarm(Entry):
 
     def member(self, agent_id: str) -> Member:
         return next(agent for agent in self.agents if agent.id == agent_id)
+
+    def ingress_of(self, plugin_id: str) -> list[str]:
+        return [edge.ingress_to for edge in self.plugin_ingress if edge.plugin == plugin_id]
 
     def sends_to(self, agent_id: str) -> list[str]:
         return list(dict.fromkeys(route.to for route in self.routes if route.sender == agent_id))
@@ -132,6 +150,8 @@ class Swarm(Entry):
             yield "it has no agents."
         for name, entries in (("agents", self.agents), ("plugins", self.plugins), ("tests", self.tests)):
             yield from (f"two {name} have the id {id}." for id in _repeated(entry.id for entry in entries))
+        commands = (plugin.command for plugin in self.plugins)
+        yield from (f"the command {name} is taken." for name in _repeated(["coral", *commands]))
         for plugin, agent in _repeated((edge.plugin, edge.ingress_to) for edge in self.plugin_ingress):
             yield f"pluginIngress has {plugin} to {agent} twice."
         for member in self.agents:

@@ -11,7 +11,7 @@ import typer
 
 import coral
 from coral import faults
-from coral.cli import bindings, evolving, reading, research, running, upkeep
+from coral.cli import bindings, evolving, plugins, reading, research, running, steering, upkeep
 from coral.errors import CoralError
 from coral.text import inert
 
@@ -27,7 +27,7 @@ _PANELS = {
         running.create,
         running.resume,
     ),
-    "Steer": (running.send, research.heartbeat, running.restart, running.stop),
+    "Steer": (steering.send, research.heartbeat, steering.restart, steering.stop),
     "Evolve a swarm": (
         evolving.proposals,
         evolving.propose,
@@ -36,6 +36,7 @@ _PANELS = {
         evolving.deny,
         evolving.snapshot,
     ),
+    "Plugins": (plugins.plugins, plugins.chat, plugins.screen),
     "Read": (
         reading.ui,
         reading.status,

@@ -19,7 +19,7 @@ def describe(state: State, event: events.Event, envelope: Envelope) -> str | Non
 def _of_swarm(event: events.Event, actor: str) -> str | None:
     who = one_line(actor.removeprefix("agent/"))
     if isinstance(event, events.MessageSent):
-        text = " ".join(str(part.get("text", "")) for part in event.content)
+        text = " ".join(str(part.get("text") or part.get("type", "")) for part in event.content)
         return f"{who} -> {', '.join(event.recipients)}: {one_line(text, 200)}"
     if isinstance(event, events.TurnRecorded) and event.composer_fault:
         return f"{event.agent_id} has a broken composer: {one_line(event.composer_fault, 200)}"
@@ -29,6 +29,8 @@ def _of_swarm(event: events.Event, actor: str) -> str | None:
         return f"{event.agent_id}: a turn was {event.outcome} after {format_duration(event.seconds)}"
     if isinstance(event, swarm_events.WorkspaceCommitted):
         return f"{who} committed {event.commit[: report.SHORT]}: {one_line(event.message)}"
+    if isinstance(event, swarm_events.PluginCommitted):
+        return f"{who} committed to the draft of {event.plugin_id}: {one_line(event.message)}"
     if isinstance(event, swarm_events.RevisionProposed):
         return f"{who} made a Proposal. Review it with: coral proposals {short(event.proposal_id)}"
     if isinstance(event, swarm_events.ForkTested):

@@ -137,6 +137,47 @@ def review_text(review: Mapping[str, Any]) -> str:
     return "\n\n".join(filter(None, parts))
 
 
+def plugin_table(plugins: list[dict[str, Any]]) -> str:
+    rows = (
+        (
+            each["id"],
+            each["state"],
+            each["commit"][: report.SHORT],
+            "the same" if each["draftCommit"] == each["commit"] else each["draftCommit"][: report.SHORT],
+            one_line(", ".join(each.get("exposedTo", ()))) or "-",
+            one_line(each["problem"] or ""),
+        )
+        for each in plugins
+    )
+    return (
+        table(("PLUGIN", "STATE", "PIN", "DRAFT", "COMMAND FOR", "NOTE"), rows)
+        if plugins
+        else "It has no plugins."
+    )
+
+
+def plugin_text(plugin: dict[str, Any]) -> str:
+    def line(commit: dict[str, str]) -> str:
+        pinned = " (pinned)" * (commit["commit"] == plugin["commit"])
+        return f"{commit['commit'][: report.SHORT]}{pinned}  {one_line(commit['message'], 100)}"
+
+    facts = {
+        "Plugin": f"{plugin['id']}, {plugin['state']}",
+        "Problem": plugin["problem"] or "",
+        "Pin": plugin["commit"],
+        "Draft": plugin["draftCommit"],
+        "Command": f"{plugin['command']}, for {', '.join(plugin.get('exposedTo', ())) or 'nobody'}",
+        "Ingress": ", ".join(plugin["ingressTo"]),
+        "Input": f"POST {plugin['inputPath']} on the dashboard's port",
+        "Lineage": "\n".join(map(line, plugin["lineage"])),
+        "Dropped": "\n".join(
+            f"{each['commit'][: report.SHORT]}  by {each['agentId']}" for each in plugin["setAside"]
+        ),
+        "Output": plugin["log"][-2000:],
+    }
+    return f"{report.fields(facts)}\n\n{_indented(plugin['diff'])}".rstrip()
+
+
 def commit_text(commit: dict[str, Any]) -> str:
     names = {
         "Commit": "commit",

@@ -149,6 +149,7 @@ def _environment(spec: Spec, cpus: float) -> dict[str, str]:
         "/opt/tools/bin",
         f"{paths.NODE}/bin",
         *spec.image.path.split(":"),
+        paths.PLUGIN_COMMANDS,  # Last, so that no plugin can stand in for another program.
     ]
     common = {
         "PATH": ":".join(dict.fromkeys(folders)),

@@ -16,7 +16,11 @@ import urllib3
 
 from coral.errors import CoralError
 
-_DEFAULT_URLS = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
+_DEFAULT_URLS = {
+    "anthropic": "https://api.anthropic.com",
+    "openai": "https://api.openai.com/v1",
+    "composio": "https://backend.composio.dev",
+}
 _SHORTEST_SECRET = 12
 _on_sent: ContextVar[Callable[[socket.socket], object]] = ContextVar("on_sent")
 
@@ -59,19 +63,20 @@ class Upstream:
         body: bytes,
         seconds: float = 900,
         on_sent: Callable[[socket.socket], object] = id,
+        method: str = "POST",
     ) -> urllib3.BaseHTTPResponse:
         own = {"content-type": "application/json", "accept-encoding": "identity"}
         if self._provider == "anthropic":
             own["anthropic-version"] = headers.get("anthropic-version", "2023-06-01")
         if self._key:
-            anthropic = self._provider == "anthropic"
-            own |= {"x-api-key": self._key} if anthropic else {"authorization": f"Bearer {self._key}"}
+            bearer = self._provider == "openai"
+            own |= {"authorization": f"Bearer {self._key}"} if bearer else {"x-api-key": self._key}
         _on_sent.set(on_sent)
         # A redirect is not followed: it would take the key elsewhere.
         return self._pool.urlopen(
-            "POST",
+            method,
             self.url + path.removeprefix("/v1"),
-            body=body,
+            body=body or None,
             headers={**headers, **own},
             preload_content=False,
             redirect=False,

@@ -19,7 +19,7 @@ from coral.runs.run import Run
 # What lies below these is only ever resolved inside a sandbox.
 _OPAQUE = re.compile(
     r"private|grader|extras/[^/]+|(forks/[^/]+/)?"
-    r"(agents/[^/]+/[^/]+|(public|scopes/[^/]+)/(data|notes|skills|heads/[^/]+))"
+    r"(agents/[^/]+/[^/]+|state/[^/]+|plugins/[^/]+/code|(public|scopes/[^/]+)/(data|notes|skills|(heads|plugins)/[^/]+))"
 )
 
 

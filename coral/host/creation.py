@@ -24,6 +24,7 @@ from coral.ledger.writer import Ledger
 from coral.runs.finding import NAME_FORMAT, slug
 from coral.runs.folder import RunFolder, is_run_folder
 from coral.sandbox import files
+from coral.store.bundles import import_bundle
 from coral.store.git import make_bare_repository
 from coral.store.repository import EMPTY_TREE, GitStore, sync
 from coral.store.seeds import import_seed, import_workspace
@@ -121,6 +122,8 @@ def deploy(folder: RunFolder, snapshot: Snapshot, grants: Mapping[str, How]) -> 
     seed = import_seed(store, None, None, lambda _: bool)
     _keep_seed(folder)
     roots = {agent_id: import_workspace(store, path) for agent_id, path in snapshot.seeds.items()}
+    for plugin in snapshot.swarm.plugins:
+        import_bundle(store, snapshot.bundles[plugin.id], plugin.commit, folder.scratch)
     if snapshot.eval:
         _copy(snapshot.eval, folder.private / GRADER_FOLDER, is_run_folder)
     with _first_events(folder, snapshot.blueprint, seed, grants) as ledger:

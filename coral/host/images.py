@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from coral.blueprint.swarm import Plugin
 from coral.blueprint.team import harnesses_of
 from coral.context import RunContext
 from coral.engine.spec import Image
@@ -18,8 +19,17 @@ from coral.images import steps
 from coral.images.builder import ImageBuilder
 from coral.images.site import Site
 from coral.progress import Progress
+from coral.runs.pins import Pin
 from coral.sandbox import paths
 from coral.store.repository import EMPTY_TREE
+
+
+def plugin_image(context: RunContext, plugin: Plugin, pin: Pin, progress: Progress) -> Image:
+    site = Site(context.engine, context.settings, progress, context.default_limits, {})
+    node = steps.node() if pin.needs_node else []
+    return ImageBuilder(site).image(
+        None, [*node, *steps.packages(plugin.packages.apt, plugin.packages.pip, [])]
+    )
 
 
 class Images:

@@ -48,8 +48,6 @@ def plan_swarm(
 ) -> Plan:
     loaded = snapshot.load_snapshot(path, overrides)
     blueprint, workspace = loaded.blueprint, loaded.blueprint.definition.workspace
-    if loaded.swarm.plugins:
-        raise CoralError(f"{blueprint.file}: {snapshot.NO_PLUGINS}")
     if loaded.dropped:
         progress.note(
             f"These keys mean nothing, and are dropped: {one_line(', '.join(loaded.dropped), 300)}."

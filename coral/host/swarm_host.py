@@ -15,7 +15,7 @@ from coral import faults, json_text
 from coral.agents.team import Team
 from coral.blueprint.definition import Definition
 from coral.blueprint.grants import Consent
-from coral.blueprint.swarm import Swarm
+from coral.blueprint.swarm import Plugin, Swarm
 from coral.context import Haste, RunContext
 from coral.engine.sandbox import Sandbox
 from coral.engine.spec import Image, Spec
@@ -24,12 +24,15 @@ from coral.grading.grader import Grader
 from coral.host.conditions import met_condition
 from coral.host.creation import operator
 from coral.host.host import Host
-from coral.host.images import Images
-from coral.host.readiness import check_environment, describe_budget
+from coral.host.images import Images, plugin_image
+from coral.host.readiness import check_environment, describe_budget, describe_dormant
 from coral.ledger.chain import Envelope
 from coral.ledger.lineage import Fork, Lineage
+from coral.plugins.roster import Roster, each_at_once
+from coral.plugins.runtime import MAX_LINE
 from coral.progress import Progress
 from coral.runs.decisions import Decision, check_approval
+from coral.runs.pins import Pin
 from coral.sandbox import paths
 from coral.sandbox.wire import Wire
 from coral.swarm import deciding, proposing
@@ -37,6 +40,7 @@ from coral.swarm.forking import Forks
 from coral.swarm.scope import Scope, Services, context_of
 from coral.text import count
 
+_VIEW_EVENTS = 100
 _Operation = Callable[[dict[str, Any], Callable[[str], None]], dict[str, Any]]
 """Takes the request, and a way to tell its client of progress that raises if the client has gone."""
 
@@ -48,7 +52,10 @@ class SwarmHost(Host):
         self._standby = standby
         self._lineage = Lineage(context.state)
         self._building = progress
-        self._services = Services(self._gateway, self._watch, self._images_for, self._grader_for)
+        self._plugins = Roster(context, self._watch, self._plugin_image)
+        self._services = Services(
+            self._gateway, self._watch, self._images_for, self._grader_for, self._plugin_image, self._plugins
+        )
         self._forks = Forks(context, self._services)
         self._main = self._open_main()
         self._deciding = threading.Lock()
@@ -64,6 +71,7 @@ class SwarmHost(Host):
         }
         self._handlers |= {op: functools.partial(self._operate, each) for op, each in operations.items()}
         self._handlers["requests"] = self._handle_requests
+        self._handlers["plugin"] = self._handle_plugin
 
     @property
     def team(self) -> Team:
@@ -71,9 +79,12 @@ class SwarmHost(Host):
 
     def prepare(self, consent: Consent) -> None:
         if not self._standby:
-            self._building = Progress()  # From here on, the terminal shows the run.
             self._main.show_heads()
             self.team.prepare()
+            self._start_plugins()
+            self._building = Progress()  # From here on, the terminal shows the run.
+            for line in describe_dormant(self.context):
+                self._progress.note(line)
             for line in describe_budget(self.context):
                 self._progress.note(line)
 
@@ -146,17 +157,20 @@ class SwarmHost(Host):
         context.spawn(self._forks.close)
         if not self._standby:
             with self._deciding:
+                self._plugins.stop_runtimes()
                 self._main.wait_until(self._main.is_drained, gives_up)
         super().stop()
 
     def _wind_down(self) -> None:
         with self._deciding:
+            self._plugins.stop_runtimes()
             self._dismiss_team()
 
     def _end_work(self) -> None:
         self.stop(now=True)
         with self._deciding:
             self.team.close()
+            self._plugins.close()
         self._forks.close()
         self._gateway.close()
 
@@ -166,16 +180,47 @@ class SwarmHost(Host):
                 fork_id: {agent.id: agent.state for agent in scope.team.agents.values()}
                 for fork_id, scope in list(self._forks.live.items())
             }
+            plugins = {
+                id: {"state": each.state, "title": each.title, "problem": each.problem}
+                for id, each in self._plugins.instances.items()
+            }
             activity = super()._activity()
             if self._standby:
                 activity["agents"] = dict.fromkeys(activity["agents"], "stopped")
-            return {**activity, "running": self._main.running(), "forks": forks, "draining": self._closing}
+            return {
+                **activity,
+                "running": self._main.running(),
+                "forks": forks,
+                "plugins": plugins,
+                "draining": self._closing,
+            }
 
     def _open_main(self) -> Scope:
         standing_by = replace(self._services, images=lambda _: {})
         main = Scope(self.context, standing_by if self._standby else self._services)
         self.context.definition, self._images = main.context.definition, main.images
         return main
+
+    def _start_plugins(self) -> None:
+        each_at_once(self._plugins.set(self._main.swarm.plugins), lambda each: each.start(self._admit))
+
+    def _admit(self) -> None:
+        self._require_ingress()
+        self._record_start()
+
+    def _plugin_image(self, context: RunContext, plugin: Plugin, pin: Pin) -> Image:
+        with _as_refusal():
+            return plugin_image(context, plugin, pin, self._building)
+
+    def _handle_plugin(self, wire: Wire, request: dict[str, Any]) -> None:
+        """For its page, and for input from outside. The details follow, since they can be large."""
+        given, plugin_id, action = wire.receive(MAX_LINE), request["plugin"], request["action"]
+        if action == "read":
+            recent = self.context.state.events_about(
+                f"plugin/{plugin_id}", "", count=_VIEW_EVENTS, newest=True
+            )
+            given["events"] = [event for event in recent if event["actor"] == f"plugin/{plugin_id}"]
+        wire.send(answer=self._plugins.require(plugin_id).ask(action, **given))
 
     def _images_for(self, context: RunContext) -> Mapping[str, Image]:
         with _as_refusal():
@@ -310,9 +355,15 @@ class SwarmHost(Host):
             self._main.show_heads()
             if not self._standby:
                 self.team.prepare()
+                self._start_plugins()
                 self.team.begin()
-        except Exception as error:  # The Revision stands, and is tried again at the next start.
+        except Exception as error:
             self.context.fail(error)
+            raise Refused(
+                f"The Revision is active, but the run has stopped. {error}\nEach start tries it again. To "
+                f"go back, "
+                "fork and approve the Revision before it."
+            ) from error
 
 
 def _decision(request: dict[str, Any]) -> Decision:

@@ -32,6 +32,10 @@ class Source:
     agents: dict[str, dict[str, Any]]
 
     @property
+    def pins(self) -> dict[str, str]:
+        return {plugin["id"]: plugin["commit"] for plugin in self.definition["plugins"]}
+
+    @property
     def heads(self) -> dict[str, str]:
         return {agent_id: agent["head"] for agent_id, agent in self.agents.items()}
 
@@ -120,6 +124,9 @@ class Lineage:
 
     def head(self, agent_id: str, scope: str = "") -> str:
         return str(self._latest("commit_hash FROM heads", scope, agent_id))
+
+    def draft(self, plugin_id: str) -> str:
+        return self.head(f"plugin/{plugin_id}")
 
     def turns(self, agent_id: str, scope: str = "") -> int:
         return int(self._latest("number FROM turns", scope, agent_id) or 0)

@@ -127,6 +127,11 @@ def _(event: events.MessageSent, envelope: Envelope, db: Connection) -> None:
         "INSERT INTO mailbox (scope, agent_id, seq) VALUES (?, ?, ?)",
         [(scope, agent_id, seq) for agent_id in event.recipients],
     )
+    source = envelope["data"].get("source")
+    if envelope["actor"].startswith(("plugin/", "external/")) and source and "externalRef" in source:
+        db.execute(
+            "INSERT INTO external_refs VALUES (?, ?, ?)", (source["plugin"], source["externalRef"], seq)
+        )
     if "swarmRevision" in envelope:
         db.execute(
             "INSERT INTO threads VALUES (?, ?, ?, 1, ?) ON CONFLICT (id) DO UPDATE SET "

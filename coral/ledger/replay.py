@@ -16,7 +16,7 @@ from coral.ledger.reducer import Inconsistent
 from coral.ledger.state import State
 from coral.ledger.storing import event_of, store
 
-_COMMIT_KEYS = {"seed", "commit", "commitHash", "discardedCommit"}
+_COMMIT_KEYS = {"seed", "commit", "commitHash", "discardedCommit", "importedHead"}
 
 
 @dataclass

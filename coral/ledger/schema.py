@@ -21,7 +21,18 @@ DERIVED_TABLES = (
     "spending",
     "heartbeats",
     "package_sets",
-    *("subjects", "heads", "turns", "threads", "sources", "forks", "progress", "bests", "builds"),
+    *(
+        "subjects",
+        "heads",
+        "turns",
+        "threads",
+        "sources",
+        "forks",
+        "progress",
+        "bests",
+        "builds",
+        "external_refs",
+    ),
 )
 
 SCHEMA = f"""
@@ -130,13 +141,14 @@ CREATE TABLE mailbox (
 CREATE TABLE grants (request TEXT PRIMARY KEY, how TEXT NOT NULL);
 CREATE TABLE refusals (agent_id TEXT, target TEXT, reason TEXT NOT NULL, PRIMARY KEY (agent_id, target));
 
--- What each event is about: `agent/ID`, `thread/ID`, or `*` if agents may read some of it.
+-- What each event is about: `agent/ID`, `plugin/ID`, `thread/ID`, or `*` if agents may read some of it.
 CREATE TABLE subjects (
     subject TEXT, scope TEXT, seq INTEGER, PRIMARY KEY (subject, scope, seq)
 ) WITHOUT ROWID;
 CREATE INDEX subjects_in_order ON subjects (subject, seq);
 
--- Every move of a swarm agent's head. One that made the commit has a `parent`, which is empty for a root.
+-- Every move of a swarm agent's head, or of the draft of `plugin/ID`.
+-- One that made the commit has a `parent`, which is empty for a root.
 CREATE TABLE heads (
     scope TEXT, agent_id TEXT, seq INTEGER, commit_hash TEXT NOT NULL, parent TEXT, event_id TEXT,
     message TEXT, PRIMARY KEY (scope, agent_id, seq)
@@ -151,6 +163,8 @@ CREATE TABLE threads (
     id TEXT PRIMARY KEY, scope TEXT NOT NULL, seq INTEGER NOT NULL UNIQUE,
     messages INTEGER, deliveries INTEGER
 );
+
+CREATE TABLE external_refs (plugin TEXT, ref TEXT, seq INTEGER, PRIMARY KEY (plugin, ref)) WITHOUT ROWID;
 
 -- Proposals and Revisions. `agents` holds what a Fork of one starts each agent with.
 CREATE TABLE sources (

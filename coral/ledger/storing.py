@@ -39,7 +39,9 @@ def _subjects(event: Event, envelope: Envelope) -> set[str]:
         if is_message
         else [data.get("authoredBy", ""), f"agent/{data.get('agentId', '')}"]
     )
-    subjects = {name for name in (envelope["actor"], *names) if name.startswith("agent/")}
+    subjects = {name for name in (envelope["actor"], *names) if name.startswith(("agent/", "plugin/"))}
+    if "pluginId" in data and not is_message:
+        subjects.add(f"plugin/{data['pluginId']}")
     if "swarmRevision" in envelope and (is_message or "correlation" in envelope):
         subjects.add(f"thread/{thread_of(envelope)}")
     return (subjects - {"agent/", "agent/runtime"}) | ({"*"} if event.shown_fields() else set())

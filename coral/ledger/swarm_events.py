@@ -46,6 +46,34 @@ class WorkspaceReapplied(Event):
     message: Shown[str]
 
 
+class PluginInitialized(Event):
+    TYPE = "plugin.workspace.initialized"
+    plugin_id: Shown[AgentId]
+    commit: Shown[Commit]
+    tree: Shown[Commit]
+    imported_head: Shown[Maybe[Commit]] = None
+
+
+class PluginCommitted(Event):
+    TYPE = "plugin.workspace.committed"
+    plugin_id: Shown[AgentId]
+    commit: Shown[Commit]
+    tree: Shown[Commit]
+    parent_commit: Shown[Commit]
+    message: Shown[str]
+    turn_id: Shown[str]
+
+
+class PluginRestored(Event):
+    TYPE = "plugin.workspace.restored"
+    plugin_id: Shown[AgentId]
+    agent_id: Shown[AgentId]
+    commit: Shown[Commit]
+    tree: Shown[Commit]
+    turn_id: Shown[str]
+    discarded_commit: Shown[Maybe[Commit]] = None
+
+
 class RevisionProposed(_WithDefinition):
     TYPE = "swarm.revision.proposed"
     proposal_id: Shown[RecordId]

@@ -30,6 +30,25 @@ def _(event: events.WorkspaceReapplied, envelope: Envelope, db: Connection) -> N
 
 
 @reduce.register
+def _(event: events.PluginInitialized, envelope: Envelope, db: Connection) -> None:
+    note_head(db, envelope, f"plugin/{event.plugin_id}", event.imported_head or event.commit, "", "Imported")
+
+
+@reduce.register
+def _(event: events.PluginCommitted, envelope: Envelope, db: Connection) -> None:
+    name = f"plugin/{event.plugin_id}"
+    query = "SELECT commit_hash FROM heads WHERE scope = ? AND agent_id = ? ORDER BY seq DESC LIMIT 1"
+    if db.execute(query, (scope_of(envelope), name)).fetchone() != (event.parent_commit,):
+        raise Inconsistent(f"{event.commit} is not on the draft of {name}")
+    note_head(db, envelope, name, event.commit, event.parent_commit, event.message)
+
+
+@reduce.register
+def _(event: events.PluginRestored, envelope: Envelope, db: Connection) -> None:
+    """The draft stays where it was."""
+
+
+@reduce.register
 def _(event: events.RevisionProposed, envelope: Envelope, db: Connection) -> None:
     main = _agents(db, "")
     agents = {
@@ -98,6 +117,7 @@ def _(event: events.RevisionActivated, envelope: Envelope, db: Connection) -> No
         raise Inconsistent(f"{revision.id} is not an approved successor of the active Revision")
     main, tried, agents = _agents(db, ""), _agents(db, fork_id) if fork_id else {}, {}
     db.execute("UPDATE agents SET removed = 1 WHERE scope = ''")
+    _begin_drafts(event, envelope, db)
     for agent_id in _ids(revision.definition):
         agent = tried.get(agent_id) or _newcomer(revision.agent_heads[agent_id])
         if agent["session_scope"] != fork_id and agent_id in main:  # It had no session of its own there.
@@ -118,6 +138,17 @@ def _(event: events.RevisionActivated, envelope: Envelope, db: Connection) -> No
         fork_id,
     )
     _add_source(db, envelope, facts, revision, agents)
+
+
+def _begin_drafts(event: events.RevisionActivated, envelope: Envelope, db: Connection) -> None:
+    """That of a plugin which joins is its pin. Any other draft survives."""
+    before = db.execute(
+        "SELECT definition FROM sources WHERE id = ?", (event.previous_revision_id,)
+    ).fetchone()
+    known = {plugin["id"] for plugin in json.loads(before[0])["plugins"]} if before else set()
+    for plugin in event.revision.definition["plugins"]:
+        if plugin["id"] not in known:
+            note_head(db, envelope, f"plugin/{plugin['id']}", plugin["commit"])
 
 
 def _ids(definition: dict[str, Any]) -> list[str]:

@@ -104,10 +104,15 @@ class Ledger:
         *,
         correlation: str | None = None,
         schema: str | None = None,
+        evidence: object = None,
     ) -> Envelope:
         tip, scope = self._tip, self.state.scope
         with self.transaction():
-            optional = {"correlation": correlation, "swarmRevision": self.state.revision_id()}
+            optional = {
+                "correlation": correlation,
+                "evidence": evidence,
+                "swarmRevision": self.state.revision_id(),
+            }
             envelope = with_identity(
                 {
                     "seq": tip.last["seq"] + 1,

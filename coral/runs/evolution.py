@@ -137,6 +137,8 @@ def _workspaces(
             ]
             yield {"agentId": agent_id, "kind": kind, "base": start, "head": end, "commits": commits}
 
+    for plugin_id, pin in source.pins.items():
+        yield from change(f"plugin/{plugin_id}", "plugin", base.pins.get(plugin_id) if base else None, pin)
     for agent_id, head in source.heads.items():
         if not base or base.agents.get(agent_id, {}).get("root") != source.agents[agent_id]["root"]:
             yield from change(agent_id, "seed", None, head)
@@ -163,6 +165,31 @@ def commit_facts(
         "forkId": (known and known.scope) or None,
         "eventId": known and known.event_id,
         **({"diff": store.diff(parent, commit, path)} if diff else {}),
+    }
+
+
+def plugin_facts(lineage: Lineage, plugin: dict[str, Any], count: int) -> dict[str, Any]:
+    name, draft, active = f"plugin/{plugin['id']}", lineage.draft(plugin["id"]), lineage.active()
+    happened = lineage.state.events_about(name, "", count=5 * count, newest=True)
+    return {
+        **plugin,
+        "ingressTo": [
+            edge["ingressTo"] for edge in active.definition["pluginIngress"] if edge["plugin"] == plugin["id"]
+        ],
+        "draftCommit": draft,
+        "lineage": [
+            {"commit": each.commit_hash, "message": each.message, "eventId": each.event_id}
+            for each in reversed(lineage.commits(name, draft, count=count))
+        ],
+        "setAside": [
+            {
+                "commit": event["data"]["discardedCommit"],
+                "agentId": event["data"]["agentId"],
+                "eventId": event["id"],
+            }
+            for event in reversed(happened)
+            if event["type"] == "plugin.workspace.restored" and "discardedCommit" in event["data"]
+        ][:count],
     }
 
 

@@ -12,6 +12,7 @@ from coral.errors import CoralError
 from coral.ledger.lineage import Lineage
 from coral.runs.folder import RunFolder
 from coral.sandbox import files
+from coral.store.bundles import opened_bundle, write_bundle
 from coral.store.repository import EMPTY_TREE, GitStore
 
 
@@ -27,13 +28,15 @@ def export_snapshot(folder: RunFolder, lineage: Lineage, target: Path, revision:
     with lineage.state.lock:
         source = lineage.source(lineage.find(revision, "revision")) if revision else lineage.active()
         heads = source.heads if revision else lineage.state.heads()
+    if not all(re.fullmatch(r"[\w-][\w.-]*", each) for each in (*heads, *source.pins, *source.pins.values())):
+        raise CoralError("The run has a name that no swarm can have. See `coral verify`.")
     manifest = {
         "formatVersion": 1,
         "name": target.name,
         "description": lineage.state.run().definition["task"]["description"],
         "definition": source.definition,
         "workspaces": {agent_id: f"agents/{agent_id}" for agent_id in heads},
-        "pluginBundles": {},
+        "pluginBundles": {plugin_id: f"plugins/{plugin_id}.bundle" for plugin_id in source.pins},
         "source": {"revisionId": source.id, "agentHeads": heads},
     }
     store, links = GitStore(folder.public.store), []
@@ -41,8 +44,6 @@ def export_snapshot(folder: RunFolder, lineage: Lineage, target: Path, revision:
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
         draft = Path(scratch, target.name)
         for agent_id, head in heads.items():
-            if not re.fullmatch(r"[\w-][\w.-]*", agent_id):
-                raise CoralError("The run names an agent that no swarm can have. See `coral verify`.")
             (seed := draft / "agents" / agent_id).mkdir(parents=True)
             store.write_files(EMPTY_TREE, head, seed, files.no_link)
             links += [
@@ -54,6 +55,11 @@ def export_snapshot(folder: RunFolder, lineage: Lineage, target: Path, revision:
             and not private.is_symlink()
         ):
             shutil.copytree(private, draft / "eval", symlinks=True)
+        for plugin_id, pin in source.pins.items():
+            (draft / "plugins").mkdir(exist_ok=True)
+            write_bundle(store, pin, bundle := draft / f"plugins/{plugin_id}.bundle")
+            with opened_bundle(bundle, pin):
+                pass
         (draft / "snapshot.json").write_text(
             json.dumps(manifest, indent=2, ensure_ascii=False) + "\n", "utf-8"
         )

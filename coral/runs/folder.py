@@ -32,6 +32,7 @@ class PublicFolder:
         self.heads = path / "heads"
         self.eval_logs = path / "eval_logs"
         self.roles = path / "roles"
+        self.pins = path / "plugins"
         self.notes = path / "notes"
         self.skills = path / "skills"
 
@@ -54,6 +55,8 @@ class RunFolder:
         self.console = path / "console.log"
         self.agent_logs = self.scope_path / "logs"
         self.agents = self.scope_path / "agents"
+        self.plugins = self.scope_path / "plugins"
+        self.plugin_state = self.scope_path / "state"
         self.private = path / "private"
         self.grader_source = path / "grader"
         self.scratch = path / "tmp"

@@ -3,6 +3,7 @@
 WORKSPACE_TITLES = {
     "seed": "its first files",
     "source": "committed on Main before the Fork",
+    "plugin": "from its old pin to the new one",
     "fork": "committed in the Fork",
     "later": "committed on Main since; approval keeps these, unless it restores workspaces",
 }

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from coral.runs.shapes import Status
 
 _STARTING_SECONDS = 30
+_MAX_ANSWER = 64 * 1024**2
 
 
 class Run:
@@ -157,6 +158,7 @@ class Run:
         op: str,
         patience: float = _STARTING_SECONDS,
         progress: Progress | None = None,
+        more: dict[str, Any] | None = None,
         **request: object,
     ) -> dict[str, Any]:
         """With `progress`, the answer may take any time."""
@@ -172,8 +174,10 @@ class Run:
                     with contextlib.suppress(OSError):
                         wire = Wire(connection.recv, connection.sendall)
                         wire.send(op=op, **request)
+                        if more is not None:
+                            wire.send(**more)
                         said = None
-                        while "progress" in (answer := wire.receive()):
+                        while "progress" in (answer := wire.receive(_MAX_ANSWER)):
                             if progress and said != answer["progress"]:
                                 progress.step(said := answer["progress"])
                         return answer

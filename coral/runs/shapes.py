@@ -26,6 +26,7 @@ class Event(TypedDict):
     causation: list[str]
     correlation: NotRequired[str]
     swarmRevision: NotRequired[str]
+    evidence: NotRequired[Any]
     data: dict[str, Any]
     recordedAt: str
     previousHash: str | None
@@ -101,7 +102,7 @@ class ForkFacts(TypedDict):
 
 class WorkspaceChange(TypedDict):
     agentId: str
-    kind: Literal["seed", "source", "fork", "later"]
+    kind: Literal["seed", "source", "fork", "later", "plugin"]
     base: str | None
     head: str
     commits: list[dict[str, str]]

@@ -60,7 +60,11 @@ def _swarm(state: State, activity: dict[str, Any]) -> dict[str, Any]:
     from coral.runs.evolution import swarm_status
 
     with state.lock:
-        live = {"draining": activity.get("draining", False), "runningForks": activity.get("forks", {})}
+        live = {
+            "draining": activity.get("draining", False),
+            "runningForks": activity.get("forks", {}),
+            "runningPlugins": activity.get("plugins", {}),
+        }
         return swarm_status(Lineage(state)) | live
 
 

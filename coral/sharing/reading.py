@@ -9,6 +9,7 @@ import stat
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 MAX_ENTRIES = 5000
 MAX_FILE = 1024**2
@@ -61,3 +62,22 @@ def _entry(folder: int, name: str, prefix: str) -> Iterator[SharedFile | None]:
         os.close(pinned)
     if stat.S_ISDIR(status.st_mode) and prefix.count("/") < _MAX_DEPTH and name != ".git":
         yield from _walk(folder, name, f"{prefix}{name}/")
+
+
+def opened_within(root: Path, path: str) -> Iterator[IO[bytes]]:
+    """The file, if no link leads to it. The folder's sandbox may be swapping folders for links meanwhile."""
+    with contextlib.ExitStack() as stack:
+        descriptor = None
+        try:
+            for name in (str(root), *path.split("/")):
+                if name == "..":
+                    return
+                descriptor = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=descriptor)
+                stack.callback(os.close, descriptor)
+            assert descriptor is not None
+            if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+                return
+            file = stack.enter_context(open(f"/proc/self/fd/{descriptor}", "rb"))
+        except OSError:
+            return
+        yield file

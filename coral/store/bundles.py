@@ -1,14 +1,18 @@
-"""Git bundles from a blueprint. One is unpacked only in a scratch repository, under bounds."""
+"""Git bundles. One from a blueprint is unpacked only in a scratch repository, under bounds."""
 
 from __future__ import annotations
 
+import contextlib
 import re
 import shutil
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 from coral.errors import CoralError
 from coral.store.git import CONTENT, LISTING, Git, GitError, make_bare_repository
+from coral.store.repository import EMPTY_TREE, GitStore
 from coral.text import format_size, one_line
 
 MAX_BYTES = 64 * 1024**2
@@ -16,7 +20,8 @@ _MAX_UNPACKED = 4 * MAX_BYTES
 _MAX_REFS = 1000
 
 
-def check_bundle(path: Path, commit: str) -> None:
+@contextlib.contextmanager
+def opened_bundle(path: Path, commit: str) -> Iterator[GitStore]:
     """Refuses one that is too large, is damaged, or lacks the commit or any of its history."""
     if path.stat().st_size > MAX_BYTES:
         raise CoralError(f"{path} is over the limit of {format_size(MAX_BYTES)} for a bundle.")
@@ -30,14 +35,35 @@ def check_bundle(path: Path, commit: str) -> None:
         next((None for _ in range(_MAX_REFS) if not bundle.readline(4096).strip()), None)
         shutil.copyfileobj(bundle, pack)
         make_bare_repository(Path(scratch))
-        git = Git(Path(scratch))
+        store = GitStore(Path(scratch))
         try:
-            git.run("index-pack", "--stdin", "--strict", feed=pack, bound=CONTENT)
-            sizes = git.run("cat-file", "--batch-all-objects", "--batch-check=%(objectsize)", bound=LISTING)
-            found = git.run("cat-file", "--batch-check=%(objecttype)", feed=f"{commit}\n".encode())
+            store.git.run("index-pack", "--stdin", "--strict", feed=pack, bound=CONTENT)
+            sizes = store.git.run(
+                "cat-file", "--batch-all-objects", "--batch-check=%(objectsize)", bound=LISTING
+            )
         except GitError as error:
             raise CoralError(f"{path} is damaged or incomplete: {one_line(str(error), 200)}") from error
-    if sum(map(int, sizes.split())) > _MAX_UNPACKED:
-        raise CoralError(f"{path} expands to more than {format_size(_MAX_UNPACKED)}.")
-    if found != b"commit\n":
-        raise CoralError(f"{path} does not hold the pinned commit {commit}.")
+        if sum(map(int, sizes.split())) > _MAX_UNPACKED:
+            raise CoralError(f"{path} expands to more than {format_size(_MAX_UNPACKED)}.")
+        if store.find_commit(commit) != commit:
+            raise CoralError(f"{path} does not hold the pinned commit {commit}.")
+        yield store
+
+
+def import_bundle(store: GitStore, path: Path, commit: str, scratch: Path) -> None:
+    """Takes in the commit and its history, under the checks that an agent's commits get."""
+    with opened_bundle(path, commit) as source, tempfile.TemporaryFile(dir=scratch) as pack:
+        with _packed(source.git, commit) as output:
+            shutil.copyfileobj(output, pack)
+        store.admit(pack, commit, base=EMPTY_TREE, limit=_MAX_UNPACKED, quarantine=scratch)
+
+
+def write_bundle(store: GitStore, commit: str, path: Path) -> None:
+    with path.open("wb") as bundle, _packed(store.git, commit) as output:
+        bundle.write(f"# v2 git bundle\n{commit} HEAD\n{commit} refs/heads/main\n\n".encode())
+        shutil.copyfileobj(output, bundle)
+
+
+def _packed(git: Git, commit: str) -> contextlib.AbstractContextManager[IO[bytes]]:
+    options = ("--revs", "--window=0", "--no-reuse-delta", "-q", "--stdout")
+    return git.stream("pack-objects", *options, feed=f"{commit}\n".encode(), bound=CONTENT)

@@ -54,6 +54,10 @@ def _links(store: GitStore, names: bytes) -> list[Link]:
     return links[::-1]
 
 
+def tree_of(store: GitStore, commit: str) -> str:
+    return store.git.run("rev-parse", f"{commit}^{{tree}}").decode().strip()
+
+
 def is_chain(links: Sequence[Link], base: str) -> bool:
     before = [base, *(link.commit for link in links)]
     return bool(links) and all(link.parents == [parent] for link, parent in zip(links, before, strict=False))

@@ -6,7 +6,7 @@ import json
 import threading
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import ConfigDict, Field
 
@@ -41,6 +41,12 @@ class _Propose(Request):
     reason: str | None = None
 
 
+class _Command(Request):
+    model_config = ConfigDict(str_max_length=MAX_MESSAGE)
+    command: str
+    arguments: list[Annotated[str, Field(pattern="^[^\\x00]*$")]]
+
+
 @dataclass
 class Intents:
     thread: str
@@ -66,7 +72,13 @@ class Actions:
             with reading:  # One at a time, so that many open requests cannot multiply the host's memory use.
                 reviews.handle(stream, request)
 
-        own = {"send": self._send, "propose": self._propose, "review": review, "definition": self._definition}
+        own = {
+            "send": self._send,
+            "propose": self._propose,
+            "review": review,
+            "definition": self._definition,
+            "plugin": self._plugin,
+        }
         return {op: self._context.guarded(handler) for op, handler in own.items()}
 
     def _current(self) -> Intents:
@@ -120,6 +132,13 @@ class Actions:
                 self._context, text, one_line(wanted.name), wanted.reason, fetch
             )
         stream.send()
+
+    def _plugin(self, stream: Stream, request: dict[str, Any]) -> None:
+        wanted = _Command.model_validate(request)
+        for plugin in self._scope.swarm.plugins:
+            if plugin.command == wanted.command and self._id in plugin.exposed_to:
+                return self._scope.plugins.require(plugin.id).run_command(self._id, wanted.arguments, stream)
+        raise Refused("No plugin gives you that command.")
 
     def _definition(self, stream: Stream, request: dict[str, Any]) -> None:
         shown = without_hidden(self._scope.swarm.stored())

@@ -69,7 +69,8 @@ def compose(
             return Composition(messages, agent.composer, fault)
     instructions = (context.store.read(agent.head, "AGENTS.md") or b"").decode("utf-8-sig", "replace")
     messages = [Message(role="system", content=instructions)] * bool(instructions)
-    messages += [Message(role="user", content=_plain(event["data"])) for event in facts["inputEvents"]]
+    messages += [Message(role="system", content=plugin["instructions"]) for plugin in facts["plugins"]]
+    messages += [Message(role="user", content=_plain(event)) for event in facts["inputEvents"]]
     # An agent that never had a composer is content with this one.
     return Composition(messages, None, fault if file or agent.composer else None)
 
@@ -81,11 +82,15 @@ def stand_by(sandbox: Sandbox, file: object) -> None:
             sandbox.channel.open("standby", argv=argv, cwd=paths.WORKSPACE, env={}, idle=True).close()
 
 
-def _plain(data: dict[str, Any]) -> str:
+def _plain(event: dict[str, Any]) -> str:
+    data = event["data"]
+    extras = {key: value for key, value in data.items() if key not in ("from", "to", "content", "source")}
     parts = (
         part["text"] if isinstance(part.get("text"), str) else json.dumps(part) for part in data["content"]
     )
-    return "\n".join([f"From {data['from']}:", *parts])
+    return "\n".join(
+        [f"From {data['from']} ({event['id']}{f', {json.dumps(extras)}' if extras else ''}):", *parts]
+    )
 
 
 def _run(sandbox: Sandbox, file: object, folder: str, facts: dict[str, Any]) -> list[Message]:

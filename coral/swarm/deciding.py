@@ -16,7 +16,7 @@ from coral.runs.decisions import Decision, check_approval, open_fork
 from coral.runs.stores import store_of
 from coral.store import chains
 from coral.swarm.forking import ACTOR
-from coral.swarm.proposing import commits_since, record_id
+from coral.swarm.proposing import commits_since, plugin_commits, record_id
 
 
 def deny(context: RunContext, decision: Decision) -> None:
@@ -59,6 +59,7 @@ def approve(context: RunContext, decision: Decision) -> str:
             definition=source.definition,
             agent_heads=tried,
             workspace_commits=commits_since(lineage, tried, since),
+            plugin_commits=plugin_commits(lineage, source.definition, active),
             ledger_frontier=context.state.last_seq(),
         )
         activated = swarm_events.RevisionActivated(

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
-from coral.blueprint.grants import How
+from coral.blueprint.grants import How, Request
 from coral.blueprint.swarm import Swarm, Test
 from coral.context import RunContext
 from coral.errors import Refused
@@ -49,10 +49,13 @@ class Forks:
 
     def create(self, source: Source, human: str, grants: Mapping[str, How], *, runs_tests: bool) -> str:
         context, lineage = self._context, self._lineage
-        if missing := self.requests(source).keys() - grants.keys():
+        requests = self.requests(source)
+        if missing := [
+            name for name in requests if name not in grants and not Request.named(name, "").is_optional
+        ]:
             raise Refused(f"{source.id} asks for what was not granted: {', '.join(sorted(missing))}.")
         with context.ledger.transaction():
-            for request in self.requests(source):
+            for request in requests.keys() & grants.keys():
                 context.ledger.append(events.Granted(request=request, how=grants[request]), human)
             active = lineage.active()
             common = {"base_revision": active.id, "runs_tests": runs_tests}
@@ -131,7 +134,7 @@ class Forks:
     @contextlib.contextmanager
     def _running(self, fork_id: str) -> Iterator[Scope]:
         scope = Scope(self._context, self._services, fork_id)
-        with contextlib.closing(scope.team):
+        with contextlib.closing(scope.plugins), contextlib.closing(scope.team):
             self.live[fork_id] = scope
             try:
                 scope.team.prepare()

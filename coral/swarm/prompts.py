@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from coral.blueprint.swarm import Swarm
-from coral.sandbox.paths import DISCARDED, PUBLIC, WORKSPACE
+from coral.plugins.quarters import mode_of
+from coral.sandbox.paths import DISCARDED, DRAFTS, PINS, PLUGIN_COMMANDS, PUBLIC, WORKSPACE
 from coral.swarm.composing import Composition
+
+if TYPE_CHECKING:
+    from coral.swarm.scope import Scope
 
 _PROPOSING = """\
 - `coral propose --file FILE --reason TEXT` asks a human to change the swarm itself: its agents and routes.
@@ -16,8 +19,29 @@ _PROPOSING = """\
 """
 
 
-def swarm_facts(swarm: Swarm, agent_id: str, source: dict[str, str], scope: dict[str, str]) -> dict[str, Any]:
-    stored = swarm.stored()
+def plugin_facts(scope: Scope, agent_id: str) -> list[dict[str, Any]]:
+    """Of those that are exposed to it. On Main it edits their drafts; in a Fork it reads their pins."""
+    return [
+        {
+            "id": plugin.id,
+            "command": plugin.command,
+            "mode": mode_of(scope.context, plugin),
+            "instructions": scope.pins[plugin.id].prompt,
+            "workspace": {
+                "id": plugin.id,
+                "directory": f"{PINS if scope.id else DRAFTS}/{plugin.id}",
+                "activeCommit": plugin.commit,
+                "draftCommit": plugin.commit if scope.id else scope.lineage.draft(plugin.id),
+                "writable": not scope.id,
+            },
+        }
+        for plugin in scope.swarm.plugins
+        if agent_id in plugin.exposed_to
+    ]
+
+
+def swarm_facts(scope: Scope, agent_id: str, plugins: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    swarm, stored = scope.swarm, scope.definition
     agents = [
         {
             **entry,
@@ -30,17 +54,29 @@ def swarm_facts(swarm: Swarm, agent_id: str, source: dict[str, str], scope: dict
     ]
     return {
         "self": agent_id,
-        "source": source,
-        "scope": scope,
+        "source": scope.source,
+        "scope": scope.label,
         "routes": stored["routes"],
         "agents": agents,
-        "plugins": [],
+        "plugins": [
+            {
+                **{key: each[key] for key in ("id", "command", "mode")},
+                **{key: each["workspace"][key] for key in ("activeCommit", "draftCommit")},
+            }
+            for each in plugins
+        ],
     }
 
 
 def turn_text(
-    turn_id: str, composition: Composition, notices: Sequence[str], swarm: Swarm, agent_id: str, in_fork: bool
+    turn_id: str,
+    composition: Composition,
+    notices: Sequence[str],
+    scope: Scope,
+    agent_id: str,
+    plugins: Sequence[dict[str, Any]],
 ) -> str:
+    swarm = scope.swarm
     if composition.fault:
         stand_in = f"that of the commit {composition.commit[:12]}" if composition.commit else "coral's own"
         notices = [
@@ -60,7 +96,7 @@ You are {agent_id}, an agent of a swarm. Nobody reads your final answer, so act 
   send to: {routes or "nobody"}. Send nothing just to acknowledge.
 - `coral review --agent self|AGENT|all --recent --number 10` lists events. `coral review --event ID` prints
   one, and `coral review --turn ID` what was said and run in a turn.
-{"" if in_fork else _PROPOSING}"""
+{_plugin_lines(scope, agent_id, plugins)}{"" if scope.id else _PROPOSING}"""
     parts = [f"[{message.role}]\n{message.content}" for message in composition.messages]
     text = "\n\n".join(
         [f'<coral-turn id="{turn_id}">', *parts, *(f"[coral]\n{each}" for each in (*notices, guidance))]
@@ -68,9 +104,42 @@ You are {agent_id}, an agent of a swarm. Nobody reads your final answer, so act 
     return text.encode(errors="replace").decode()
 
 
-def left_behind(commit: str) -> str:
+def _plugin_lines(scope: Scope, agent_id: str, plugins: Sequence[dict[str, Any]]) -> str:
+    lines = []
+    for each in plugins:
+        place = each["workspace"]
+        source = (
+            f"Its draft is {place['directory']}, at {place['draftCommit']}"
+            if place["writable"]
+            else f"Its source is {place['directory']}"
+        )
+        lines.append(
+            f"- `{each['command']}` ({PLUGIN_COMMANDS}/{each['command']}) is the plugin {each['id']}. "
+            f"{source}."
+        )
+    if plugins and not scope.id:
+        lines.append(
+            "- Commit in a draft to improve a plugin. That runs only once a later turn proposes it as the "
+            "plugin's `commit`."
+        )
+    heard = [edge.plugin for edge in scope.swarm.plugin_ingress if edge.ingress_to == agent_id]
+    lines += [
+        f"- You get messages from the plugin in {PINS}/{id}."
+        for id in heard
+        if all(id != each["id"] for each in plugins)
+    ]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def left_behind(commit: str, plugin_id: str) -> str:
     if commit == DISCARDED:
         return f"Git could not take the uncommitted work of your last turn, so it was moved to {DISCARDED}."
+    if plugin_id:
+        return (
+            f"Your work on the draft of {plugin_id} was dropped. It is kept in the commit {commit}. To go "
+            f"on with it: "
+            f"`cd {DRAFTS}/{plugin_id} && git cherry-pick main..{commit[:12]}`, or rebase it."
+        )
     return (
         f"Work of your last turn was dropped. It is kept in the commit {commit}: `git show {commit[:12]}` "
         f"shows it, and `git checkout {commit[:12]} -- .` brings it back."

@@ -16,6 +16,8 @@ from coral.gateway.server import Gateway
 from coral.grading.grader import Grader
 from coral.ledger.lineage import Lineage
 from coral.ledger.schema import NEVER
+from coral.plugins.roster import ImageFor, Roster
+from coral.runs.pins import read_pin
 from coral.swarm.member import Member
 
 _LOOK_SECONDS = 0.1
@@ -31,6 +33,8 @@ class Services:
     images: Callable[[RunContext], Mapping[str, Image]]
     """Builds those of a scope's agents, and checks that the operator's keys are there for them."""
     grader: Callable[[RunContext], Grader]
+    plugin_image: ImageFor
+    main_plugins: Roster
 
 
 def context_of(run: RunContext, fork_id: str, swarm: Swarm) -> RunContext:
@@ -41,6 +45,7 @@ def context_of(run: RunContext, fork_id: str, swarm: Swarm) -> RunContext:
         needed = {
             commit for agent in context.state.agents() for commit in (agent.head, agent.composer) if commit
         }
+        needed |= {plugin.commit for plugin in swarm.plugins}
         if missing := [commit for commit in needed if not store.find_commit(commit)]:
             run.store.copy_to(store, missing, known=[run.seed], scratch=run.folder.scratch)
     return context
@@ -61,18 +66,29 @@ class Scope:
         else:
             definition, source_id, self.frontier = lineage.active().definition, lineage.active().id, NEVER
         self.source = {"kind": source_id.partition("_")[0], "id": source_id}
-        self.swarm = Swarm.model_validate(definition)
+        self.definition, self.swarm = definition, Swarm.model_validate(definition)
         self.context = context = context_of(run, fork_id, self.swarm)
         self.max_deliveries = MAX_TEST_DELIVERIES if fork_id else run.settings.max_deliveries
         self.paused = False
         self.changed = threading.Condition(run.state.lock)
+        self.pins = {p.id: read_pin(context.store, p.id, p.command, p.commit) for p in self.swarm.plugins}
+        self.plugins = (
+            Roster(context, services.watch, services.plugin_image) if fork_id else services.main_plugins
+        )
+        if fork_id:
+            self.plugins.set(self.swarm.plugins)
         self._members = {agent.id: Member(self, agent.id) for agent in self.swarm.agents}
         self._shown: dict[str, str] = {}
         self._showing = threading.Lock()
         context.folder.agent_logs.mkdir(exist_ok=True)
-        for former in context.folder.public.heads.iterdir():
-            if former.name.removesuffix(".commit") not in self._members:
+        public = context.folder.public
+        for folder, present in ((public.heads, self._members), (public.pins, self.pins)):
+            for former in (
+                path for path in folder.iterdir() if path.name.removesuffix(".commit") not in present
+            ):
                 shutil.rmtree(former) if former.is_dir() else former.unlink()
+        for plugin in self.swarm.plugins:
+            context.store.show_head(public.pins / plugin.id, plugin.commit)
         self.images = services.images(context)
         self.team = Team(context, self.images, services.gateway, services.watch, self._members.__getitem__)
 

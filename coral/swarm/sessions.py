@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import os
 import re
 import stat
-from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
 
 from coral.engine.sandbox import Sandbox
 from coral.harnesses.base import Harness
 from coral.sandbox import files
+from coral.sharing.reading import opened_within
 
 MAX_BYTES = 1024**3
 _MAX_FILES = 100_000
@@ -32,7 +30,7 @@ def carry_session(harness: Harness, session: str, home: Path, sandbox: Sandbox) 
         for each in itertools.islice(wanted, _MAX_FILES):
             for path in [path for path in unsent if each in path]:
                 unsent.remove(path)
-                for file in _opened(home, path):
+                for file in opened_within(home, path):
                     if (room := room - (size := os.fstat(file.fileno()).st_size)) >= 0:
                         if harness.parent_session:
                             wanted += re.findall(
@@ -42,20 +40,3 @@ def carry_session(harness: Harness, session: str, home: Path, sandbox: Sandbox) 
                         sender.add(files.FILE, path, size, file.read)
         sender.finish()
         stream.receive()
-
-
-def _opened(home: Path, path: str) -> Iterator[IO[bytes]]:
-    """The file, if no link leads to it. The home's own agent may be swapping folders for links meanwhile."""
-    with contextlib.ExitStack() as stack:
-        descriptor = None
-        try:
-            for name in (str(home), *path.split("/")):
-                descriptor = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=descriptor)
-                stack.callback(os.close, descriptor)
-            assert descriptor is not None
-            if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-                return
-            file = stack.enter_context(open(f"/proc/self/fd/{descriptor}", "rb"))
-        except OSError:
-            return
-        yield file

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
@@ -13,10 +11,7 @@ from fastapi import Depends, HTTPException, Query, Request
 from coral.api import Run
 from coral.ledger.schema import NEVER
 from coral.runs.finding import all_runs
-
-
-def key_of(path: Path) -> str:
-    return hashlib.sha256(os.fsencode(path)).hexdigest()[:8]
+from coral.web.launch import key_of
 
 
 class Catalogue:

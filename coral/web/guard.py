@@ -13,16 +13,20 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from coral.api.plugins import MAX_INPUT
+from coral.web.frames import HOST, Frames
+
 MAX_BODY = 1024**2
 _OWN = ("script", "style", "img", "connect")
+
+
+def policy(*more: str) -> str:
+    forbidden = (f"{kind} 'none'" for kind in ("default-src", "base-uri", "frame-ancestors"))
+    return "; ".join([*forbidden, *(f"{kind}-src 'self'" for kind in _OWN), "form-action 'self'", *more])
+
+
 _HEADERS = {
-    "Content-Security-Policy": "; ".join(
-        [
-            *(f"{kind} 'none'" for kind in ("default-src", "base-uri", "frame-ancestors")),
-            *(f"{kind}-src 'self'" for kind in _OWN),
-            "form-action 'self'",
-        ]
-    ),
+    "Content-Security-Policy": policy(),
     "X-Frame-Options": "DENY",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
@@ -33,7 +37,8 @@ _HEADERS = {
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, token: str) -> None:
+    def __init__(self, app: ASGIApp, frames: Frames, token: str) -> None:
+        self._frames = frames
         self._app = app
         self._token = token.encode()
 
@@ -45,13 +50,18 @@ class Guard:
                     headers.setdefault(name, value)
             await send(message)
 
-        refusal = self._refusal(Request(scope))
-        await (PlainTextResponse(refusal[1], refusal[0]) if refusal else self._app)(
+        if HOST.fullmatch((request := Request(scope)).headers.get("host", "")):
+            return await self._frames(scope, receive, send)
+        refusal = self._refusal(request)
+        return await (PlainTextResponse(refusal[1], refusal[0]) if refusal else self._app)(
             scope, receive, send_with_headers
         )
 
     def _refusal(self, request: Request) -> tuple[int, str] | None:
         headers = request.headers
+        if request.method == "POST" and request.scope["path"].startswith("/inputs/"):
+            # That route checks a plugin's own key, and a webhook comes by a tunnel's name.
+            return _too_long(request, MAX_INPUT)
         # Any port, for the sake of SSH tunnels. Another name would be a site that points its DNS here.
         if not re.fullmatch(r"(127\.0\.0\.1|localhost)(:\d+)?", host := headers.get("host", "")):
             return 403, "The dashboard answers only to 127.0.0.1 and localhost."
@@ -62,6 +72,10 @@ class Guard:
         given = request.query_params.get("token") or headers.get("authorization", "").removeprefix("Bearer ")
         if not secrets.compare_digest(given.encode(), self._token):
             return 401, "This needs the token. Open the whole URL that coral printed."
-        if "transfer-encoding" in headers or int(headers.get("content-length", 0)) > MAX_BODY:
-            return 413, "A request must state its length, and may hold 1 MiB."
-        return None
+        return _too_long(request, MAX_BODY)
+
+
+def _too_long(request: Request, limit: int) -> tuple[int, str] | None:
+    if "transfer-encoding" in request.headers or int(request.headers.get("content-length", 0)) > limit:
+        return 413, f"A request must state its length, and may hold {limit >> 20} MiB."
+    return None

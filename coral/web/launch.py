@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import os
 import secrets
 import select
@@ -36,6 +37,14 @@ class Address:
     @property
     def url(self) -> str:
         return f"http://127.0.0.1:{self.listener.getsockname()[1]}/?token={self.token}"
+
+
+def key_of(path: Path) -> str:
+    return hashlib.sha256(os.fsencode(path)).hexdigest()[:8]
+
+
+def input_path(run: Path, plugin_id: str, key: str) -> str:
+    return f"/inputs/{key_of(run)}/{plugin_id}/{key}/"
 
 
 @contextlib.contextmanager

@@ -9,7 +9,8 @@ from coral.ledger.schema import NEVER
 from coral.ledger.storing import EVENT_TYPES
 from coral.runs import scores, trajectory
 from coral.web import charts, queries, swarm_pages, task_pages
-from coral.web.catalogue import Moment, OpenRun, Seq, Skip, key_of
+from coral.web.catalogue import Moment, OpenRun, Seq, Skip
+from coral.web.launch import key_of
 from coral.web.rendering import Links, page
 
 router = APIRouter()

@@ -148,6 +148,11 @@ def definition_diff(run: OpenRun, id: str) -> str:
     return inert(run.review(id, diffs=False)["definitionDiff"])
 
 
+@router.get("/runs/{key}/plugins")
+def plugins(run: OpenRun) -> list[dict[str, Any]]:
+    return run.plugins()
+
+
 @router.get("/runs/{key}/threads")
 def threads(run: OpenRun, count: Count = 50, before: Seq = NEVER) -> list[dict[str, Any]]:
     return run.threads(count, before)

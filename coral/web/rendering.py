@@ -23,7 +23,7 @@ from coral.runs.naming import WORKSPACE_TITLES, short
 from coral.sandbox.wire import shorten
 from coral.spending import Spending, dollars
 from coral.web import diffs
-from coral.web.catalogue import key_of
+from coral.web.launch import key_of
 from coral.web.streams import version
 
 MAX_MARKDOWN = 40_000

@@ -17,8 +17,9 @@ from starlette.exceptions import HTTPException
 import coral
 from coral import faults
 from coral.errors import CoralError
-from coral.web import actions, pages, queries, rendering, streams, swarm_pages, task_pages
+from coral.web import actions, pages, plugin_pages, queries, rendering, streams, swarm_pages, task_pages
 from coral.web.catalogue import Catalogue
+from coral.web.frames import Frames
 from coral.web.guard import Guard
 from coral.web.launch import Address
 
@@ -33,9 +34,10 @@ def make_app(token: str, run: Path | None) -> FastAPI:
         redoc_url=None,
     )
     app.state.token, app.state.catalogue, app.state.is_closing = token, Catalogue(run), bool
+    app.state.frames = Frames(token)
     for router in (queries.router, actions.router, streams.router):
         app.include_router(router, prefix="/api")
-    for router in (pages.router, task_pages.router, swarm_pages.router):
+    for router in (pages.router, task_pages.router, swarm_pages.router, plugin_pages.router):
         app.include_router(router, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
     for kind in (CoralError, OSError, sqlite3.Error, HTTPException, RequestValidationError):
@@ -48,7 +50,7 @@ def serve(address: Address, run: Path | None) -> None:
     """Until SIGINT or SIGTERM."""
     app = make_app(address.token, run)
     config = uvicorn.Config(
-        Guard(app, address.token),
+        Guard(app, app.state.frames, address.token),
         log_level="error",
         access_log=False,
         lifespan="off",

@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Request, Response
 
 from coral.api import Run
+from coral.blueprint import grants
 from coral.ledger.schema import NEVER
 from coral.web import graphs
 from coral.web.catalogue import Moment, OpenRun, Seq
@@ -71,7 +72,14 @@ def evolution(request: Request, run: OpenRun, at: Moment = None) -> Response:
 @router.get("/reviews/{id}")
 def review(request: Request, run: OpenRun, id: str) -> Response:
     found = run.review(id)
-    return page(request, run, "review.html", review=found, asked=run.requests(found["id"]))
+    return page(
+        request,
+        run,
+        "review.html",
+        review=found,
+        asked=run.requests(found["id"]),
+        is_optional=lambda name: grants.Request.named(name, "").is_optional,
+    )
 
 
 @router.get("/threads")

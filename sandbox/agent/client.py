@@ -2,9 +2,22 @@
 """The agent's `coral` command. The supervisor, which is already running, does the work."""
 
 import _socket
+import _thread
 import marshal
 import posix
 import sys
+
+
+def pass_on_input(connection: _socket.socket) -> None:
+    try:
+        while data := posix.read(0, 65536):
+            connection.sendall(marshal.dumps(data))
+    except OSError:
+        pass
+    try:
+        connection.sendall(marshal.dumps(b""))
+    except OSError:
+        pass
 
 
 def main() -> int:
@@ -14,7 +27,10 @@ def main() -> int:
         folder = posix.getcwd()
     except FileNotFoundError:  # A checkout can remove the folder that the shell is in.
         folder = "/"
-    connection.sendall(marshal.dumps((folder, sys.argv[1:])))
+    name = sys.argv[0].rpartition("/")[2]  # A plugin's command is a link to this.
+    connection.sendall(marshal.dumps((folder, name, sys.argv[1:])))
+    if name != "coral":
+        _thread.start_new_thread(pass_on_input, (connection,))
     with open(connection.fileno(), "rb", closefd=False) as replies:
         while isinstance(reply := marshal.load(replies), tuple):
             stream = (sys.stderr if reply[0] else sys.stdout).buffer

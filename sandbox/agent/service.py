@@ -12,7 +12,7 @@ from coral.sandbox.agent.turns import turn_handlers
 from coral.sandbox.agent.worktree import Worktree
 from coral.sandbox.channel import start_thread
 from coral.sandbox.packages import use_packages
-from coral.sandbox.tunnel import forward_port, start_proxy
+from coral.sandbox.tunnel import connect
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,20 +37,24 @@ def agent_handlers(channel: Channel, processes: Processes) -> Handlers:
                 pass  # The command goes on: a submission outlives the client that sent it.
 
         with connection, connection.makefile("rb") as request:
-            cwd, arguments = marshal.load(request)
-            reply(Commands(channel, worktree, cwd, lambda error, data: reply((error, data))).run(arguments))
+            cwd, name, arguments = marshal.load(request)
+            if name == "coral" or not swarm:
+                reply(
+                    Commands(channel, worktree, cwd, lambda error, data: reply((error, data))).run(arguments)
+                )
+            else:
+                from coral.sandbox.agent.plugin_command import relay_command
+
+                relay_command(channel, name, arguments, request, reply)
 
     def accept_forever(listener: socket.socket, swarm: bool) -> None:
         while True:
             start_thread(answer, listener.accept()[0], swarm)
 
     def prepare(stream: Stream, request: Message) -> None:
-        os.environ.update(request["env"])
-        if request["proxy"]:
-            local = "localhost,127.0.0.1,::1"
-            os.environ.update(start_proxy(channel), no_proxy=local, NO_PROXY=local)
-        if request["gateway"]:
-            forward_port(channel, paths.GATEWAY_PORT, "gateway", half_close=False)
+        connect(channel, request)
+        for command in request["commands"]:
+            _link(f"{paths.PLUGIN_COMMANDS}/{command}", "/opt/coral/bin/coral")
         worktree.prepare(request["head"], request["branch"], [*request["links"], *request["mounted"]])
         worktree.restore(request["restored_by"])
         use_packages(request["packages"])

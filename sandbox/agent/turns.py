@@ -1,4 +1,4 @@
-"""A swarm agent's worktree around a turn: it begins at its head, and ends with nothing uncommitted."""
+"""A swarm agent's checkouts around a turn: each begins at its head, and ends with nothing uncommitted."""
 
 from __future__ import annotations
 
@@ -6,55 +6,85 @@ import os
 import time
 
 from coral.sandbox import paths
+from coral.sandbox.agent.worktree import Worktree
 from coral.sandbox.wire import BYTES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from coral.sandbox.agent.worktree import Worktree
     from coral.sandbox.channel import Handlers, Stream
     from coral.sandbox.processes import Processes
     from coral.sandbox.wire import Message
 
 _RECALLED = paths.TEMP + "/coral-last-composer"
-_UNWATCHED = {f"{paths.WORKSPACE}/.git/{name}" for name in ("objects", "logs", "refs/discarded")}
+_UNWATCHED = ("/.git/objects", "/.git/logs", "/.git/refs/discarded")
 _MAX_FINGERPRINTED = 1000
 _TICK_NS = 50 * 10**6
 
 
-def turn_handlers(worktree: Worktree, processes: Processes) -> Handlers:
-    clean_at: str | None = None
-    shared = ""
-    known: tuple[set[tuple[str, int, int]], str] | None = None
+class _Checkout:
+    """The workspace, or a plugin's draft."""
 
-    def begin(stream: Stream, request: Message) -> None:
-        """Names the last commit of any work that a broken turn left behind."""
-        nonlocal clean_at, shared
-        head, left = request["head"], None
-        if clean_at != head:
-            processes.end_all()
-            at, uncommitted = worktree.set_aside(request["turn"])
+    def __init__(self, worktree: Worktree) -> None:
+        self.worktree = worktree
+        self._clean_at: str | None = None
+        self._shared = ""
+        self._known: tuple[set[tuple[str, int, int]], str] | None = None
+
+    def begin(self, head: str, turn: str) -> str | None:
+        """Names any work that a broken turn left behind."""
+        left = None
+        if self._clean_at != head:
+            at, uncommitted = self.worktree.set_aside(turn)
             left = uncommitted or (at if at != head else None)
             if at != head:
-                worktree.return_to(head, at, request["turn"])
-        if shared != head:
-            worktree.mark_shared(shared := head)
-        clean_at = None
-        stream.send(composer=_composer_in(paths.WORKSPACE), left=left)
+                self.worktree.return_to(head, at, turn)
+        if self._shared != head:
+            self.worktree.mark_shared(head)
+        self._clean_at, self._shared = None, head
+        return left
+
+    def end(self, turn: str) -> tuple[str, str | None]:
+        uncommitted, root = None, self.worktree.root
+        if self._known and self._known[0] == _fingerprint(root):
+            head = self._known[1]
+        else:
+            head, uncommitted = self.worktree.set_aside(turn)
+            self._known = (fingerprint, head) if (fingerprint := _fingerprint(root)) else None
+        self._clean_at = head
+        return head, uncommitted
+
+
+def turn_handlers(worktree: Worktree, processes: Processes) -> Handlers:
+    """Requests name each checkout by its plugin, and the workspace by nothing."""
+    checkouts = {"": _Checkout(worktree)}
+
+    def begin(stream: Stream, request: Message) -> None:
+        processes.end_all()
+        for name in os.listdir(paths.PLUGIN_STATE) if os.path.isdir(paths.PLUGIN_STATE) else ():
+            import shutil
+
+            shutil.rmtree(f"{paths.PLUGIN_STATE}/{name}", ignore_errors=True)
+        found = {}
+        for name, head in request["heads"].items():
+            if name:
+                draft = checkouts.setdefault(name, _Checkout(Worktree(processes, f"{paths.DRAFTS}/{name}")))
+                draft.worktree.adopt(head)
+            found[name] = {"left": checkouts[name].begin(head, request["turn"])}
+        stream.send(composer=_composer_in(paths.WORKSPACE), checkouts=found)
 
     def end(stream: Stream, request: Message) -> None:
-        nonlocal clean_at, known
         processes.end_all()
-        uncommitted = None
-        if known and known[0] == _fingerprint():
-            clean_at = known[1]
-        else:
-            with worktree.lock:
-                clean_at, uncommitted = worktree.set_aside(request["turn"])
-            known = (fingerprint, clean_at) if (fingerprint := _fingerprint()) else None
-        stream.send(head=clean_at, left=uncommitted)
+        found = {}
+        for name, head in request["heads"].items():
+            if name:
+                checkouts[name].worktree.adopt(head)
+            found[name] = dict(zip(("head", "left"), checkouts[name].end(request["turn"]), strict=False))
+        stream.send(checkouts=found)
 
     def pack(stream: Stream, request: Message) -> None:
-        worktree.pack(request["commit"], lambda data: stream.send_packet(BYTES, data))
+        checkouts[request["name"]].worktree.pack(
+            request["commit"], lambda data: stream.send_packet(BYTES, data)
+        )
         stream.send_packet(BYTES, b"")
 
     def recall(stream: Stream, request: Message) -> None:
@@ -70,10 +100,10 @@ def turn_handlers(worktree: Worktree, processes: Processes) -> Handlers:
     return {"begin": begin, "end": end, "pack": pack, "recall": recall}
 
 
-def _fingerprint() -> set[tuple[str, int, int]] | None:
+def _fingerprint(root: str) -> set[tuple[str, int, int]] | None:
     """Tells that a small worktree is unchanged, far sooner than Git can start."""
     found: set[tuple[str, int, int]] = set()
-    waiting, now = [paths.WORKSPACE], time.time_ns()
+    waiting, now = [root], time.time_ns()
     try:
         while waiting:
             with os.scandir(waiting.pop()) as entries:
@@ -84,7 +114,7 @@ def _fingerprint() -> set[tuple[str, int, int]] | None:
                     if status.st_ctime_ns + tick > now or len(found) >= _MAX_FINGERPRINTED:
                         return None
                     found.add((entry.path, status.st_ino, status.st_ctime_ns))
-                    if entry.is_dir(follow_symlinks=False) and entry.path not in _UNWATCHED:
+                    if entry.is_dir(follow_symlinks=False) and not entry.path.endswith(_UNWATCHED):
                         waiting.append(entry.path)
     except OSError:
         return None

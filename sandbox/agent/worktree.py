@@ -16,9 +16,6 @@ if TYPE_CHECKING:
 
     from coral.sandbox.processes import Processes
 
-_GIT = paths.WORKSPACE + "/.git"
-_LAST_SHARED = _GIT + "/coral-shared"
-_ALTERNATES = _GIT + "/objects/info/alternates"
 _EMPTY_BLOB = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
 _CHECKED_OUT = paths.HOME + "/.coral-checked-out"
 _MOVE_OUT = """
@@ -30,7 +27,7 @@ _CONFIG = f"""\
 [core]
 \trepositoryformatversion = 0
 \tlogAllRefUpdates = true
-\texcludesFile = {_GIT}/coral-setup-output
+\texcludesFile = %s/coral-setup-output
 [remote "origin"]
 \turl = {paths.STORE}
 \tfetch = +refs/heads/*:refs/remotes/origin/*
@@ -38,7 +35,10 @@ _CONFIG = f"""\
 
 
 class Worktree:
-    def __init__(self, processes: Processes) -> None:
+    def __init__(self, processes: Processes, root: str = paths.WORKSPACE) -> None:
+        self.root = root
+        self._git_dir = f"{root}/.git"
+        self._last_shared = f"{root}/.git/coral-shared"
         self.lock = threading.Lock()
         self.is_new = False
         self._processes = processes
@@ -55,7 +55,7 @@ class Worktree:
     ) -> str:
         """Runs Git, and returns its output unless `write` takes it."""
         argv = ["git", "-c", "maintenance.auto=false", "-c", "core.hooksPath=/dev/null", *arguments]
-        process = self._processes.start(argv, paths.WORKSPACE, {**os.environ, **variables})
+        process = self._processes.start(argv, self.root, {**os.environ, **variables})
         process.feed(iter([feed]))
         output, errors = bytearray(), bytearray()
         for tag, data in process.output():
@@ -69,20 +69,28 @@ class Worktree:
         """Makes the clone, or mends one that a kill damaged. Its files are kept."""
         self._head, self._branch, self._uncommitted = head, branch, uncommitted
         self._unlock()
-        self.is_new = not os.path.exists(_CHECKED_OUT) and not os.path.exists(_LAST_SHARED)
-        if os.path.exists(_LAST_SHARED):
+        self.is_new = not os.path.exists(_CHECKED_OUT) and not os.path.exists(self._last_shared)
+        if os.path.exists(self._last_shared):
             self._write_excludes()
             try:
                 self.git("rev-parse", "--verify", "HEAD^{tree}")
             except Refused:
-                os.unlink(_LAST_SHARED)
+                os.unlink(self._last_shared)
         self.mend(fresh=self.is_new)
         self.mark_shared(head)  # After a move, the store has this but not what its old neighbours made.
         _write(_CHECKED_OUT, "")
 
+    def adopt(self, head: str) -> None:
+        """For a further clone, which is checked out afresh whenever it is not there."""
+        self._head, self._branch = head, "main"
+        if not os.path.isdir(self.root):
+            if os.path.lexists(self.root):
+                os.unlink(self.root)
+            self.mend(fresh=True)
+
     def restore(self, event_id: str | None) -> None:
         """Goes back to the head that the operator chose, once for each time that they did."""
-        done = f"{_GIT}/coral-restored/{event_id}"
+        done = f"{self._git_dir}/coral-restored/{event_id}"
         if event_id and not os.path.exists(done):
             self.reset(self._head)
             _write(done, "")
@@ -96,21 +104,22 @@ class Worktree:
 
     def _write_excludes(self) -> None:
         _write(
-            f"{_GIT}/info/exclude", "__pycache__/\n" + "".join(f"/{_literal(p)}\n" for p in self._uncommitted)
+            f"{self._git_dir}/info/exclude",
+            "__pycache__/\n" + "".join(f"/{_literal(p)}\n" for p in self._uncommitted),
         )
 
     def mend(self, fresh: bool = False) -> None:
         """An agent may have removed the clone, or put another in its place."""
-        if os.path.exists(_LAST_SHARED) and os.path.exists(_ALTERNATES):
+        if os.path.exists(self._last_shared) and os.path.exists(f"{self._git_dir}/objects/info/alternates"):
             return
         for name, text in {
-            "config": _CONFIG,
+            "config": _CONFIG % self._git_dir,
             "objects/info/alternates": f"{paths.STORE}/objects\n",
             "coral-setup-output": "".join(f"/{_literal(path)}\n" for path in setup_output.added_paths()),
             f"refs/heads/{self._branch}": f"{self._head}\n",
             "HEAD": f"ref: refs/heads/{self._branch}\n",
         }.items():
-            _write(f"{_GIT}/{name}", text)
+            _write(f"{self._git_dir}/{name}", text)
         self._write_excludes()
         self.git("read-tree", "--reset", *(["-u"] if fresh else []), "HEAD")
         if fresh:
@@ -151,8 +160,8 @@ class Worktree:
     def pack(self, commit: str, write: Callable[[bytes], object]) -> None:
         """Packs what the store lacks. The host takes no deltas, whose size it could not bound."""
         wanted = f"{commit}\n"
-        if os.path.exists(_LAST_SHARED):
-            with open(_LAST_SHARED) as file:
+        if os.path.exists(self._last_shared):
+            with open(self._last_shared) as file:
                 wanted += f"^{file.read()}\n"
         options = ("--revs", "--local", "--window=0", "--no-reuse-delta", "--quiet", "--stdout")
         self.git("pack-objects", *options, feed=wanted.encode(), write=write)
@@ -160,11 +169,11 @@ class Worktree:
     def mark_shared(self, commit: str) -> None:
         """Remembers a commit that the store has, so that the next pack need not walk its history."""
         self._head = commit
-        _write(_LAST_SHARED, commit)
+        _write(self._last_shared, commit)
 
     def diff(self, write: Callable[[bytes], object]) -> None:
         """What `commit` would commit, new files included, with the agent's index left alone."""
-        index = _GIT + "/coral-diff-index"
+        index = self._git_dir + "/coral-diff-index"
         self.git("read-tree", "--reset", f"--index-output={index}", "HEAD")
         self._stage(GIT_INDEX_FILE=index)
         self.git("diff", "--cached", write=write, GIT_INDEX_FILE=index)
@@ -197,13 +206,17 @@ class Worktree:
             kept = self.git("commit-tree", "-p", head, "-m", message, self.git("write-tree"))
             self.return_to(head, kept, turn)
         except (Refused, OSError):  # As with an unreadable file, or a repository that has no commit.
-            self._shell(_MOVE_OUT, f"{paths.DISCARDED}/{turn}")
+            self._shell(
+                _MOVE_OUT,
+                f"{paths.DISCARDED}/{turn}"
+                + self.root.removeprefix(paths.WORKSPACE).removeprefix(paths.HOME),
+            )
             self.git("reset", "--quiet", "--hard", head)
             return head, paths.DISCARDED
         return head, kept
 
     def _shell(self, script: str, *arguments: str) -> None:
-        entering = f"chmod u+rwx {paths.WORKSPACE}; cd {paths.WORKSPACE} || exit; "
+        entering = f"chmod u+rwx {self.root}; cd {self.root} || exit; "
         process = self._processes.start(
             ["sh", "-c", entering + script, "sh", *arguments], "/", dict(os.environ)
         )
@@ -226,7 +239,7 @@ class Worktree:
         return head[1], not all(line.startswith("#") for line in lines)
 
     def _unlock(self) -> None:
-        for folder in (_GIT, _GIT + "/refs/heads/" + os.path.dirname(self._branch)):
+        for folder in (self._git_dir, self._git_dir + "/refs/heads/" + os.path.dirname(self._branch)):
             for name in os.listdir(folder) if os.path.isdir(folder) else ():
                 if name.endswith(".lock"):
                     os.unlink(f"{folder}/{name}")
