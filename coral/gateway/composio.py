@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 
 from urllib3.exceptions import HTTPError
@@ -15,6 +16,16 @@ MAX_BYTES = 8 * 1024**2
 _SECONDS = 300
 # A tool's slug is in capitals, which leaves out the endpoint that proxies any request.
 _ALLOWED = re.compile(r"GET /api/v3\.1/tools(/[A-Z0-9_]+)?|POST /api/v3\.1/tools/execute/[A-Z0-9_]+")
+# Its other fields can send a connected account's requests to an address of the caller's choice.
+_FIELDS = ("user_id", "arguments", "version")
+
+
+def _is_plain_call(body: bytes) -> bool:
+    try:
+        call = json.loads(body)
+    except (ValueError, RecursionError):
+        return False
+    return isinstance(call, dict) and call.keys() <= set(_FIELDS)
 
 
 def serve_composio(stream: Stream, _request: object) -> None:
@@ -30,6 +41,8 @@ def serve_composio(stream: Stream, _request: object) -> None:
             return
         if not _ALLOWED.fullmatch(f"{request.method} {request.path}"):
             raise Rejection(404, "Through the gateway, Composio only lists, describes and executes tools.")
+        if request.method == "POST" and not _is_plain_call(request.body):
+            raise Rejection(400, f"A tool's call is a JSON object with only: {', '.join(_FIELDS)}.")
         if fault := upstream.fault():
             raise Rejection(403, fault)
         target = f"{request.path}?{request.query}".removesuffix("?")
