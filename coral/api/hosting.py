@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
+import functools
 import json
+import os
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -48,8 +49,9 @@ class HostedRun(Run):
         self._host = host
         self._fault: BaseException | None = None
         self._thread = threading.Thread(target=self._run, args=(stack,), daemon=True)
+        _hosted.add(self)
+        _stop_hosted_at_exit()
         self._thread.start()
-        atexit.register(self._end)
         while self._thread.is_alive() and not self.folder.socket.exists():
             time.sleep(0.005)
 
@@ -79,11 +81,26 @@ class HostedRun(Run):
         except Exception as error:
             self._fault = error
         finally:
-            atexit.unregister(self._end)
+            _hosted.remove(self)
 
     def _end(self) -> None:
         self._host.stop(now=True)
         self._thread.join()
+
+
+_hosted: set[HostedRun] = set()
+
+
+@functools.cache
+def _stop_hosted_at_exit() -> None:
+    def stop_all() -> None:
+        for run in list(_hosted):
+            run._end()
+
+    # A host needs executors, which close before `atexit` in a hook of this kind. Later hooks run first.
+    import concurrent.futures.thread  # noqa: F401
+
+    threading._register_atexit(stop_all)  # type: ignore[attr-defined]
 
 
 def start(
@@ -102,7 +119,10 @@ def start(
 
     for harness in harnesses:
         register(harness)
-    words = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in (overrides or {}).items()]
+    words = [
+        f"{key}={json.dumps(value, ensure_ascii=False, default=os.fspath)}"
+        for key, value in (overrides or {}).items()
+    ]
     with contextlib.ExitStack() as stack:
         host = stack.enter_context(
             opened(Path(path), folder, words, Consent(yes, grants), progress or Progress())

@@ -1,4 +1,7 @@
-"""Reading a run, live or stopped. No call takes longer in a long run, but for a search."""
+"""Reading a run, live or stopped.
+
+Most calls take no longer in a long run. A search does, and so does a task's past status, which is replayed.
+"""
 
 from __future__ import annotations
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -10,12 +11,15 @@ from typing import TYPE_CHECKING, Any, cast
 from coral.api.plugins import PluginAccess
 from coral.errors import CoralError
 from coral.progress import Progress
+from coral.runs.run import recipients
 
 if TYPE_CHECKING:
+    from coral.host.host import Host
     from coral.runs.shapes import ForkFacts
 
 _QUIET = Progress()
 _HOST_SECONDS = 5
+_standing_by: set[Host] = set()
 
 
 class Run(PluginAccess):
@@ -69,13 +73,15 @@ class Run(PluginAccess):
         return cast("ForkFacts", fork_facts(lineage, lineage.fork(made)))
 
     def send_to_fork(
-        self, fork: str, agent_ids: Sequence[str], text: str, progress: Progress = _QUIET
+        self, fork: str, agent_ids: str | Sequence[str], text: str, progress: Progress = _QUIET
     ) -> str:
         """Returns the message's event, once the Fork's mailboxes are empty again."""
         found = self.lineage().find(fork, "fork")
         with self._hosted(progress):
             return str(
-                self._ask("deliver", progress=progress, fork=found, to=list(agent_ids), text=text)["event"]
+                self._ask("deliver", progress=progress, fork=found, to=recipients(agent_ids), text=text)[
+                    "event"
+                ]
             )
 
     def check_approval(
@@ -144,7 +150,13 @@ class Run(PluginAccess):
 
         from coral.host import opening
 
-        with opening.stand_by(self.folder.path, progress) as host, ThreadPoolExecutor(1) as background:
+        with (
+            contextlib.ExitStack() as closed,
+            opening.stand_by(self.folder.path, progress) as host,
+            ThreadPoolExecutor(1) as background,
+        ):
+            _standing_by.add(host)
+            closed.callback(_standing_by.remove, host)
             running = background.submit(host.run)
             try:
                 try:
@@ -157,3 +169,11 @@ class Run(PluginAccess):
             except KeyboardInterrupt:
                 host.stop(now=True)
                 raise
+
+
+def stop_standby_hosts() -> None:
+    """For those of other threads, which Ctrl-C does not reach. Returns once they have closed."""
+    while hosts := list(_standing_by):
+        for host in hosts:
+            host.stop(now=True)
+        time.sleep(0.05)

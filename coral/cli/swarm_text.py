@@ -24,6 +24,8 @@ def status_text(status: Mapping[str, Any]) -> str:
     waiting += [
         f"{short(fork['forkId'])} of {short(fork['sourceId'])}: {tally(fork)}" for fork in swarm["forks"]
     ]
+    if more := swarm.get("moreProposals", 0) + swarm.get("moreForks", 0):
+        waiting.append(f"and {more:,} older")
     summary = {
         **report.heading(status),
         **({"State": "stopping, once its mail has run"} if swarm.get("draining") else {}),

@@ -191,6 +191,8 @@ class SwarmHost(Host):
                 **activity,
                 "running": self._main.running(),
                 "forks": forks,
+                "testing": sorted(self._forks.testing),
+                "standby": self._standby,
                 "plugins": plugins,
                 "draining": self._closing,
             }

@@ -114,6 +114,22 @@ class Lineage:
         rest = f"{whose} AND +baseline_of IS NULL AND seq <= ? ORDER BY seq DESC LIMIT ?"
         return self._forks(rest, source_id, self.at, count)
 
+    def open_proposals(self, base: Source) -> list[str]:
+        """The ids of those on this Revision that have no Fork, or an undecided one. Newest first."""
+        query = f"""
+            SELECT id FROM sources WHERE kind = 'proposal' AND seq BETWEEN ?1 AND ?2 AND base = ?3 AND (
+                SELECT coalesce(max(coalesce(decided, {NEVER})), {NEVER}) FROM forks
+                WHERE source_id = sources.id AND +baseline_of IS NULL AND forks.seq <= ?2
+            ) > ?2 ORDER BY seq DESC"""
+        return [id for (id,) in self.state.rows(query, base.seq, self.at, base.id)]
+
+    def open_forks(self) -> list[str]:
+        """The ids of the undecided ones, newest first."""
+        query = f"""
+            SELECT id FROM forks WHERE +baseline_of IS NULL AND seq <= ?1 AND coalesce(decided, {NEVER}) > ?1
+            ORDER BY seq DESC"""
+        return [id for (id,) in self.state.rows(query, self.at)]
+
     def baseline(self, fork_id: str) -> Fork | None:
         return next(iter(self._forks("baseline_of = ? AND seq <= ?", fork_id, self.at)), None)
 

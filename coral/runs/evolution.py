@@ -10,6 +10,8 @@ from coral.runs import changes, trials
 from coral.runs.decisions import base_of
 from coral.runs.folder import RunFolder
 
+_WAITING = 20
+
 
 def overview(lineage: Lineage, count: int = -1) -> dict[str, Any]:
     """The latest of each kind, newest first."""
@@ -195,13 +197,12 @@ def plugin_facts(lineage: Lineage, plugin: dict[str, Any], count: int) -> dict[s
 
 def swarm_status(lineage: Lineage) -> dict[str, Any]:
     active = lineage.active()
-    recent = (each for each in lineage.sources("proposal", 20) if each.base == active.id)
-    proposals = [
-        facts for each in recent if (facts := source_facts(lineage, each, active.id))["status"] == "open"
-    ]
+    proposals, forks = lineage.open_proposals(active), lineage.open_forks()
     return {
         "revision": active.id,
         "definition": active.definition,
-        "proposals": proposals,
-        "forks": [fork_facts(lineage, fork) for fork in lineage.forks(count=20) if not fork.verdict],
+        "proposals": [source_facts(lineage, lineage.source(id), active.id) for id in proposals[:_WAITING]],
+        "forks": [fork_facts(lineage, lineage.fork(id)) for id in forks[:_WAITING]],
+        "moreProposals": len(proposals[_WAITING:]),
+        "moreForks": len(forks[_WAITING:]),
     }

@@ -126,6 +126,7 @@ def checks_text(checks: dict[str, Any]) -> str:
 def heading(status: Mapping[str, Any]) -> dict[str, str]:
     state = {
         "running": "running",
+        "standby": "on standby: Main is stopped, while a Fork runs or a decision is made",
         "stopped": f"stopped: {status['stop_detail']}",
         "interrupted": "interrupted; `coral resume` carries on",
         "past": f"as it was after event {status.get('at')}, at {moment(str(status['stop_detail']))} UTC",

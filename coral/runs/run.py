@@ -28,9 +28,17 @@ _MAX_ANSWER = 64 * 1024**2
 
 
 class Run:
-    def __init__(self, path: Path) -> None:
-        self.folder = RunFolder(path)
-        self.state = State(schema.connect(self.folder.ledger, "ro"))
+    def __init__(self, path: Path | str) -> None:
+        self.folder = RunFolder(Path(path).resolve())
+        if not self.folder.ledger.is_file():
+            raise CoralError(f"There is no run at {path}.")
+        self._state: State | None = State(schema.connect(self.folder.ledger, "ro"))
+
+    @property
+    def state(self) -> State:
+        if not self._state:
+            raise CoralError(f"The `with` block of {self.folder.path} has ended. `open_run` opens it again.")
+        return self._state
 
     @classmethod
     def find(cls, run: str | Path | None = None, task: str | None = None) -> Self:
@@ -40,7 +48,9 @@ class Run:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.state.close()
+        if self._state:
+            self._state.close()
+        self._state = None
 
     def status(self, at: int | None = None) -> Status:
         """Now, or just after the event with that sequence number."""
@@ -86,9 +96,9 @@ class Run:
             after = max(after, last)
             time.sleep(0.1)
 
-    def send(self, agent_ids: Sequence[str], text: str) -> str:
+    def send(self, agent_ids: str | Sequence[str], text: str) -> str:
         """Puts a message in mailboxes, and returns its event's id once it is durable."""
-        return str(self._ask("send", to=list(agent_ids), text=text)["event"])
+        return str(self._ask("send", to=recipients(agent_ids), text=text)["event"])
 
     def stop(self, *, now: bool = False, wait: bool = True) -> None:
         """With `wait`, it returns once the run has stopped."""
@@ -193,6 +203,10 @@ class Run:
             else "`coral resume` starts it again"
         )
         raise CoralError(f"The run {self.folder.path} is not running. {fix}.")
+
+
+def recipients(agent_ids: str | Sequence[str]) -> list[str]:
+    return [agent_ids] if isinstance(agent_ids, str) else list(agent_ids)
 
 
 def statuses(task: str | None = None, count: int | None = None) -> list[Status]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
-from typing import Any, Literal, cast
+from typing import Any, Literal, cast, get_args
 
+from coral.errors import Refused
 from coral.ledger.state import State
 from coral.runs.shapes import Point, ScoreHistory
 from coral.types import Attempt
@@ -23,6 +24,8 @@ Grouping = Literal["run", "agent", "island"]
 
 def score_history(state: State, by: Grouping) -> ScoreHistory:
     """Each new best of the run, or of its leading agents or islands, and an even sample of all results."""
+    if by not in get_args(Grouping):
+        raise Refused(f"Scores are grouped by one of: {', '.join(get_args(Grouping))}.")
     agents = state.agents()
     names = {"run": [""], "agent": [a.id for a in agents], "island": sorted({a.island for a in agents})}[by]
     latest = "SELECT merit, rank FROM bests WHERE subject = ? ORDER BY rank DESC LIMIT 1"
@@ -48,9 +51,15 @@ def score_history(state: State, by: Grouping) -> ScoreHistory:
 
 
 def improvements(state: State, count: int) -> list[Attempt]:
-    """The latest attempts that raised the run's best, newest first."""
+    """The latest attempts that raised the run's best and beat the seed, newest first."""
     query = f"SELECT commit_hash FROM {_BESTS} = 'run' ORDER BY rank DESC LIMIT ?"
-    return [state.find_attempt(commit) for (commit,) in state.rows(query, count)]
+    bests = [state.find_attempt(commit) for (commit,) in state.rows(query, count)]
+    run = state.run()
+    if not (seed := state.attempt(run.seed)) or seed.score is None:
+        return bests
+    return [
+        each for each in bests if each.score is not None and run.sign * each.score > run.sign * seed.score
+    ]
 
 
 def family(state: State, focus: str) -> list[dict[str, Any]]:

@@ -55,7 +55,7 @@ class Status(TypedDict):
     run: str
     id: str
     task: str
-    state: Literal["running", "stopped", "interrupted", "past"]
+    state: Literal["running", "standby", "stopped", "interrupted", "past"]
     stop_detail: str | None
     agents: list[AgentStatus]
     at: NotRequired[int]

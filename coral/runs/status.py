@@ -21,12 +21,13 @@ def status_of(folder: RunFolder, state: State, activity: dict[str, Any] | None) 
     if run.started_at:
         seconds += unrecorded_seconds(folder, run.started_at, live=activity is not None)
     running = (activity or {}).get("running", {})
+    live = "standby" if activity and activity.get("standby") else "running"
     return {
         "run": str(folder.path),
         "id": run.id,
         "task": run.definition["task"]["name"],
         "created_at": run.created_at,
-        "state": "running" if activity else "stopped" if run.stop_reason else "interrupted",
+        "state": live if activity else "stopped" if run.stop_reason else "interrupted",
         "stop_reason": run.stop_reason,
         "stop_detail": run.stop_detail,
         "seconds": round(seconds, 3),
@@ -63,6 +64,7 @@ def _swarm(state: State, activity: dict[str, Any]) -> dict[str, Any]:
         live = {
             "draining": activity.get("draining", False),
             "runningForks": activity.get("forks", {}),
+            "testingForks": activity.get("testing", []),
             "runningPlugins": activity.get("plugins", {}),
         }
         return swarm_status(Lineage(state)) | live

@@ -180,8 +180,11 @@ class GitStore:
             "--",
             *([f":(literal){path}"] if path else []),
         )
-        with self.git.stream("diff-tree", "-r", "--patch", "--stat", "-M", *wanted, bound=CONTENT) as output:
-            return patches.abridge(output, patches.MAX_BYTES if path else patches.MAX_FILE_BYTES)
+        # Without --text, one NUL byte would hide a file's change.
+        options = ("-r", "--patch", "--text", "--stat", "-M")
+        with self.git.stream("diff-tree", *options, *wanted, bound=CONTENT) as output:
+            file_bytes = patches.MAX_BYTES if path else patches.MAX_FILE_BYTES
+            return patches.abridge(output, file_bytes, keep_binaries=bool(path))
 
     def set_ref(self, name: str, commit: str) -> None:
         """Refs are projections of the ledger, with one writer, so they need none of Git's locking."""

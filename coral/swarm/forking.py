@@ -37,6 +37,7 @@ class Interrupted(Refused):
 class Forks:
     def __init__(self, context: RunContext, services: Services) -> None:
         self.live: dict[str, Scope] = {}
+        self.testing: set[str] = set()
         self._closing = False
         self._context = context
         self._services = services
@@ -83,7 +84,11 @@ class Forks:
 
     def test(self, fork_id: str) -> None:
         """Whatever has run already is not run again."""
-        with self._locks.setdefault(fork_id, threading.Lock()), ThreadPoolExecutor(1) as beside:
+        with (
+            self._locks.setdefault(fork_id, threading.Lock()),
+            self._testing(fork_id),
+            ThreadPoolExecutor(1) as beside,
+        ):
             if self._lineage.fork(fork_id).tested:
                 return
             baseline = self._lineage.baseline(fork_id)
@@ -130,6 +135,14 @@ class Forks:
         assert cause
         self._context.ledger.within(fork_id).append(created, human, [cause["id"]])
         return fork_id
+
+    @contextlib.contextmanager
+    def _testing(self, fork_id: str) -> Iterator[None]:
+        self.testing.add(fork_id)
+        try:
+            yield
+        finally:
+            self.testing.remove(fork_id)
 
     @contextlib.contextmanager
     def _running(self, fork_id: str) -> Iterator[Scope]:

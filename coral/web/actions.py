@@ -88,8 +88,12 @@ def fork(run: OpenRun, body: NewFork) -> shapes.ForkFacts:
             if not created.done():  # After that, the Fork's own page shows that its tests have not run.
                 created.set_exception(error)
 
-    threading.Thread(target=make, daemon=True).start()
-    made = run.review(created.result(), diffs=False)["fork"]
+    (maker := threading.Thread(target=make, daemon=True)).start()
+    fork_id = created.result()
+    # Until its tests begin, its page would take it for a Fork at rest.
+    while maker.is_alive() and fork_id not in run.status()["swarm"]["testingForks"]:
+        maker.join(0.05)
+    made = run.review(fork_id, diffs=False)["fork"]
     assert made
     return made
 

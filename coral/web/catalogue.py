@@ -11,6 +11,7 @@ from fastapi import Depends, HTTPException, Query, Request
 from coral.api import Run
 from coral.ledger.schema import NEVER
 from coral.runs.finding import all_runs
+from coral.runs.shapes import Status
 from coral.web.launch import key_of
 
 
@@ -24,6 +25,17 @@ class Catalogue:
         found = [*filter(None, [self.first]), *(path.resolve() for path in all_runs())]
         self._paths = {key_of(path): path for path in found}
         return self._paths
+
+    def statuses(self, count: int, skip: int) -> tuple[dict[str, Status], dict[Path, str]]:
+        """By key, and then what is wrong with each run that cannot be read."""
+        found, unreadable = {}, {}
+        for key, path in list(self.paths().items())[skip : skip + count]:
+            try:
+                with Run(path) as run:
+                    found[key] = run.status()
+            except Exception as error:  # A damaged ledger can hold anything.
+                unreadable[path] = str(error)
+        return found, unreadable
 
     def find(self, key: str) -> Path:
         if not (path := self._paths.get(key) or self.paths().get(key)):

@@ -26,18 +26,23 @@ class Chart:
     y_ticks: list[tuple[float, str]]
     lines: list[dict[str, Any]]
     dots: list[tuple[float, float]]
+    seed_y: float | None
 
 
-def chart(history: ScoreHistory, axis: Axis, close_up: bool = False) -> Chart | None:
-    """Its height spans the bests, so that a wild result cannot flatten them, or only their later half."""
+def chart(
+    history: ScoreHistory, axis: Axis, close_up: bool = False, seed: float | None = None, total: float = 0
+) -> Chart | None:
+    """Its height spans the seed and the bests, which no wild result can flatten, or their later half."""
     scores = [
-        _score(point)
+        _bounded(point["score"])
         for points in history["bests"].values()
         for point in points[len(points) // 2 * close_up :]
     ]
     if not scores:
         return None
-    right = max(history["sample"][-1][axis], 1 if axis != "cost_usd" else 0.01)
+    if seed is not None and not close_up:
+        scores.append(_bounded(seed))
+    right = max(history["sample"][-1][axis], total, 1 if axis != "cost_usd" else 0.01)
     middle, reach = (min(scores) + max(scores)) / 2, (max(scores) - min(scores)) / 2
     reach = (
         max(reach, abs(middle) * 1e-9, 1e-300) if reach else max(abs(middle) / 10, 1e-300) if middle else 1
@@ -47,7 +52,7 @@ def chart(history: ScoreHistory, axis: Axis, close_up: bool = False) -> Chart | 
         return round(50 - 45 * max(min((score - middle) / reach, 9), -9), 2)
 
     def place(point: Point) -> tuple[float, float]:
-        return round(100 * point[axis] / right, 2), height(_score(point))
+        return round(100 * point[axis] / right, 2), height(_bounded(point["score"]))
 
     lines = [
         {
@@ -72,12 +77,13 @@ def chart(history: ScoreHistory, axis: Axis, close_up: bool = False) -> Chart | 
         [(height(level), f"{level:.10g}") for level in levels],
         lines,
         [(x, y) for x, y in dots if 0 <= y <= 100],
+        height(_bounded(seed)) if seed is not None and 0 <= height(_bounded(seed)) <= 100 else None,
     )
 
 
-def _score(point: Point) -> float:
-    """Bounded, so that sums of scores stay finite."""
-    return max(min(point["score"] or 0.0, 1e300), -1e300)
+def _bounded(score: float | None) -> float:
+    """So that sums of scores stay finite."""
+    return max(min(score or 0.0, 1e300), -1e300)
 
 
 def _round_step(least: float) -> float:

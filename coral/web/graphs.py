@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 _MARGIN = 16
-_MAX_ROUTES = 400
+MAX_ROUTES = 400
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def ring(nodes: Sequence[str], routes: Sequence[tuple[str, str]], width: int, he
         return centre + way / max(abs(way.real) / (width / 2 + 4), abs(way.imag) / (height / 2 + 4))
 
     edges = []
-    for sender, to in list(dict.fromkeys(routes))[:_MAX_ROUTES]:
+    for sender, to in list(dict.fromkeys(routes))[:MAX_ROUTES]:
         start, end = (complex(*places[node]) + complex(width, height) / 2 for node in (sender, to))
         if sender == to:
             edges.append((f"M{start.real - 14} {start.imag - height / 2}c0 -28 28 -28 28 -4", to))

@@ -1,5 +1,6 @@
 """The pages that tasks and swarms share."""
 
+from collections import Counter
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Request, Response
@@ -8,7 +9,7 @@ from fastapi.responses import PlainTextResponse, RedirectResponse
 from coral.ledger.schema import NEVER
 from coral.ledger.storing import EVENT_TYPES
 from coral.runs import scores, trajectory
-from coral.web import charts, queries, swarm_pages, task_pages
+from coral.web import charts, swarm_pages, task_pages
 from coral.web.catalogue import Moment, OpenRun, Seq, Skip
 from coral.web.launch import key_of
 from coral.web.rendering import Links, page
@@ -27,9 +28,11 @@ def home(request: Request) -> Response:
 
 @router.get("/runs")
 def runs(request: Request, skip: Skip = 0) -> Response:
-    found = queries.runs(request, _RUNS, skip)
+    found, unreadable = request.app.state.catalogue.statuses(_RUNS, skip)
     more = len(request.app.state.catalogue.paths()) > skip + _RUNS
-    return page(request, None, "runs.html", runs=found, skip=skip, size=_RUNS, more=more)
+    return page(
+        request, None, "runs.html", runs=found, unreadable=unreadable, skip=skip, size=_RUNS, more=more
+    )
 
 
 @router.get("/runs/{key}")
@@ -61,9 +64,18 @@ def agent(request: Request, run: OpenRun, agent: str, before: Seq = 0, fork: str
         fork=fork,
         agent=None if fork else next((each for each in now["agents"] if each["id"] == agent), None),
         resources={} if fork else run.resources(agent),
-        steps=trajectory.joined(steps),
+        steps=_by_id(trajectory.joined(steps)),
         earlier=earlier,
     )
+
+
+def _by_id(steps: list[trajectory.Entry]) -> dict[str, trajectory.Entry]:
+    """A step keeps its id as earlier ones leave the page."""
+    found, seen = {}, Counter[str]()
+    for step in steps:
+        seen[name := f"{step['kind']}-{step['time']}"] += 1
+        found[f"{name}-{seen[name]}"] = step
+    return found
 
 
 @router.get("/runs/{key}/agents/{agent}/turns/{turn}")

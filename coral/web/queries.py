@@ -1,20 +1,19 @@
 """The JSON API's reading half."""
 
-import contextlib
 import json
 import mimetypes
-import sqlite3
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, HTTPException, Path, Query, Request, Response
 from fastapi.responses import FileResponse, PlainTextResponse
 
-from coral.api import Attempt, CoralError, Run
+from coral.api import Attempt
 from coral.ledger.schema import NEVER
 from coral.runs import scores, shapes
 from coral.runs.library import Shelf
 from coral.text import inert
-from coral.web.catalogue import Moment, OpenRun, Seq, Skip
+from coral.web.catalogue import Catalogue, Moment, OpenRun, Seq, Skip
+from coral.web.diffs import unquoted
 
 PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".svg")
 router = APIRouter(tags=["read"])
@@ -24,14 +23,8 @@ Count = Annotated[int, Query(ge=1, le=1000)]
 @router.get("/runs")
 def runs(request: Request, count: Count = 20, skip: Skip = 0) -> dict[str, shapes.Status]:
     """Each run's status by its key, which the other paths take. The first is the one that was asked for."""
-    found = {}
-    for key, path in list(request.app.state.catalogue.paths().items())[skip : skip + count]:
-        with (
-            contextlib.suppress(CoralError, sqlite3.Error),
-            Run(path) as run,
-        ):  # One that cannot be read hides no other.
-            found[key] = run.status()
-    return found
+    catalogue: Catalogue = request.app.state.catalogue
+    return catalogue.statuses(count, skip)[0]
 
 
 @router.get("/runs/{key}")
@@ -95,8 +88,8 @@ def eval_log(run: OpenRun, hash: str, name: str) -> FileResponse:
 
 @router.get("/runs/{key}/diff", response_class=PlainTextResponse)
 def diff(run: OpenRun, head: str, base: str | None = None, path: str | None = None) -> str:
-    """Between two commits. Large files are cut, at 2 MiB if `path` names one."""
-    return inert(run.diff(base, head, path and path.replace("\0", "")))
+    """Between two commits. Large files are cut, at 2 MiB if `path` names one, plain or as Git quotes it."""
+    return inert(run.diff(base, head, path and unquoted(path).replace("\0", "")))
 
 
 @router.get("/runs/{key}/scores")

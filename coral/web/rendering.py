@@ -27,20 +27,27 @@ from coral.web.launch import key_of
 from coral.web.streams import version
 
 MAX_MARKDOWN = 40_000
+_MAX_CELLS = 10_000
 
 # No links or pictures: an agent's words must not lead the browser anywhere.
-_MARKDOWN = (
-    MarkdownIt("commonmark", {"html": False})
-    .enable("table")
-    .disable(["image", "link", "autolink", "reference"])
-)
+_LEADING_AWAY = ["image", "link", "autolink", "reference"]
+_WITHOUT_TABLES = MarkdownIt("commonmark", {"html": False}).disable(_LEADING_AWAY)
+_WITH_TABLES = MarkdownIt("commonmark", {"html": False}).disable(_LEADING_AWAY).enable("table")
 
 
 def markdown(source: str) -> Markup:
-    html = _MARKDOWN.render(text.inert(clip(source, MAX_MARKDOWN)))
+    source = text.inert(clip(source, MAX_MARKDOWN))
+    parser = _WITH_TABLES if _most_cells(source) <= min(len(source), _MAX_CELLS) else _WITHOUT_TABLES
+    html = parser.render(source)
     return Markup(
         re.sub(r'(<t[hd]) style="text-align:(\w+)"', r'\1 align="\2"', html)
     )  # The policy bans styles.
+
+
+def _most_cells(source: str) -> int:
+    """A short row is padded to its table's width, so a small source can make millions of cells."""
+    blocks = (block.split("\n") for block in source.split("\n\n") if "|" in block)
+    return sum(len(lines) * (1 + max(line.count("|") for line in lines)) for lines in blocks)
 
 
 def clip(value: str, limit: int) -> str:
@@ -120,7 +127,7 @@ class Links:
         path = path if path.startswith("/") else f"/runs/{self._key}/{path}".rstrip("/")
         given = {name: value for name, value in query.items() if value not in (None, "")}
         given["token"] = self._request.app.state.token
-        return f"{quote(text.inert(path))}?{urlencode(given, errors='replace')}"
+        return f"{quote(text.inert(path))}?{urlencode(given, errors='backslashreplace')}"
 
     def api(self, path: str, /, **query: object) -> str:
         return self(f"/api/runs/{self._key}/{path}", **query)

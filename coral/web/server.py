@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import socket
 import sqlite3
@@ -16,12 +17,19 @@ from starlette.exceptions import HTTPException
 
 import coral
 from coral import faults
+from coral.api.run import stop_standby_hosts
 from coral.errors import CoralError
 from coral.web import actions, pages, plugin_pages, queries, rendering, streams, swarm_pages, task_pages
 from coral.web.catalogue import Catalogue
 from coral.web.frames import Frames
 from coral.web.guard import Guard
 from coral.web.launch import Address
+
+
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await asyncio.to_thread(stop_standby_hosts)  # First, so that a request waiting on one is answered.
+        await super().shutdown(sockets)
 
 
 def make_app(token: str, run: Path | None) -> FastAPI:
@@ -59,7 +67,7 @@ def serve(address: Address, run: Path | None) -> None:
         server_header=False,
         timeout_graceful_shutdown=2,
     )
-    server = uvicorn.Server(config)
+    server = _Server(config)
     app.state.is_closing = lambda: server.should_exit
     # asyncio turns off Nagle's delay only for a socket that names its protocol.
     listener = socket.socket(proto=socket.IPPROTO_TCP, fileno=address.listener.detach())

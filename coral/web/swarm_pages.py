@@ -29,6 +29,7 @@ def overview(request: Request, run: Run, at: int | None) -> Response:
         status=status,
         entries={agent["id"]: agent for agent in definition["agents"]},
         routes=routes,
+        undrawn=max(len(set(routes)) - graphs.MAX_ROUTES, 0),
         sends_to={
             agent["id"]: [to for sender, to in routes if sender == agent["id"]] for agent in status["agents"]
         },
@@ -71,11 +72,13 @@ def evolution(request: Request, run: OpenRun, at: Moment = None) -> Response:
 
 @router.get("/reviews/{id}")
 def review(request: Request, run: OpenRun, id: str) -> Response:
+    now = run.status()  # First, or a Fork whose tests end meanwhile would be held as it was before.
     found = run.review(id)
     return page(
         request,
         run,
         "review.html",
+        now=now,
         review=found,
         asked=run.requests(found["id"]),
         is_optional=lambda name: grants.Request.named(name, "").is_optional,

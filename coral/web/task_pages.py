@@ -1,5 +1,6 @@
 """The pages of a task's run."""
 
+import re
 from collections import Counter
 
 from fastapi import APIRouter, HTTPException, Request, Response
@@ -20,11 +21,16 @@ _BOX = (132, 44)
 
 
 def overview(request: Request, run: Run, by: scores.Grouping, over: charts.Axis, close_up: bool) -> Response:
+    now = run.status()
+    seed = now["seed"]["score"] if now["seed"] else None
+    total = {"seconds": now["seconds"], "cost_usd": now["spent"]["cost_usd"]}.get(over) or 0
     return page(
         request,
         run,
         "task.html",
-        chart=charts.chart(run.score_history(by), over, close_up),
+        now=now,
+        seed=seed,
+        chart=charts.chart(run.score_history(by), over, close_up, seed, total),
         by=by,
         over=over,
         close_up=close_up,
@@ -102,7 +108,9 @@ def library(
     request: Request, run: OpenRun, shelf: Shelf, skip: Skip = 0, search: str = "", name: str = ""
 ) -> Response:
     if name:
-        for document in run.library().documents(shelf, {name}):
+        # A link spells out the bytes of a name that are not UTF-8.
+        raw = re.sub(r"\\u(dc[89a-f][0-9a-f])", lambda match: chr(int(match[1], 16)), name)
+        for document in run.library().documents(shelf, {name, raw}):
             facts = {"cited": document.cited(run.attempt), "doubts": list(document.doubts(run.attempt))}
             return page(request, run, "document.html", shelf=shelf, document=document, **facts)
         raise HTTPException(404, "That is no longer there.")

@@ -1,15 +1,17 @@
 """The dashboard in Chromium, on real runs."""
 
 import http.server
+import json
 import re
 import threading
+import time
 
 from playwright.sync_api import expect
 
 from coral.api import Run
 from tests.dashboards import Dashboard, pages_of
 from tests.lab import eventually
-from tests.swarms import LiveSwarm, commits, definition, job, member, sends, trial, writes
+from tests.swarms import BLOCK, LiveSwarm, commits, definition, job, member, sends, trial, writes
 
 HOSTILE = (
     "<script>alert(1)</script><img src=/stolen onerror=alert(2) "
@@ -225,3 +227,55 @@ def test_another_origin_can_neither_read_nor_steer_nor_frame_it_even_with_the_to
         and run.sh("echo alive").text == "alive\n"
     )
     page.faults.clear()  # The refusal to be framed.
+
+
+def test_an_untested_fork_is_held_and_one_being_tested_cannot_be_approved(lab, page):
+    swarm = LiveSwarm(lab, None, None, "--view")
+    fork = swarm.api.fork(swarm.propose(definition(tests=[trial(script=BLOCK)])), tests=False)["forkId"]
+    page.goto(Dashboard(swarm.process).link(f"reviews/{fork}"))
+    page.get_by_label("all the same").check()
+    swarm.do("a", commits("unseen"), fork=fork)
+    expect(page.get_by_role("status")).to_contain_text("has changed since you opened it")
+    page.get_by_role("button", name="Run its tests").click()
+    expect(page.locator("#decision")).to_contain_text("Its tests are running")
+    expect(page.get_by_role("button", name="Approve")).to_have_count(0)
+    eventually((swarm.home("a", fork) / "blocked").exists)
+    swarm.unblock("a", fork)
+    expect(page.locator("main[data-hold]")).to_contain_text("passed works")
+    expect(page.get_by_role("button", name="Approve")).to_be_visible()
+
+
+def test_a_message_never_goes_to_an_agent_that_was_not_chosen(lab, page):
+    swarm = LiveSwarm(lab, definition("abc", routes=[]), None, "--view")
+    page.goto(Dashboard(swarm.process).url)
+    to = page.get_by_label("To", exact=True)
+    to.select_option("c")
+    page.get_by_label("Message").fill("For c alone")
+    for agents, chosen in (("ac", "c"), ("a", "")):
+        fork = swarm.api.fork(swarm.propose(definition(agents, routes=[])))
+        swarm.approve(fork)
+        expect(page.locator(".figure", has_text="Active Revision")).to_contain_text(swarm.revision[9:17])
+        assert to.input_value() == chosen
+    page.get_by_role("button", name="Send").click()
+    assert not [url for url in page.requested if "/messages" in url]
+
+    badge = page.locator("header .badge")
+    swarm.kill()
+    expect(badge).to_have_css("color", page.locator("small").first.evaluate("e => getComputedStyle(e).color"))
+
+
+def test_an_opened_step_stays_itself_as_earlier_ones_leave_the_page(lab, page):
+    swarm = LiveSwarm(lab, None, None, "--view")
+
+    def log(numbers):
+        with swarm.api.folder.trajectory("a").open("a") as file:
+            for n in numbers:
+                step = {"time": time.time() + n, "turn": "t", "kind": "result", "text": f"step {n} " * 200}
+                print(json.dumps(step), file=file)
+
+    log(range(30))
+    page.goto(Dashboard(swarm.process).link("agents/a"))
+    page.locator("summary", has_text="step 25 ").click()
+    log(range(30, 35))
+    expect(page.locator(".steps")).to_contain_text("step 34 ")
+    assert page.locator("details[open] summary").text_content().startswith("step 25 ")

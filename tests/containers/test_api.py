@@ -1,16 +1,23 @@
 """The JSON API and the Python API."""
 
+import contextlib
+import html
 import json
+import re
+import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from coral.runs.folder import LEDGER
 from tests.dashboards import Dashboard
 from tests.lab import ROOT, eventually
-from tests.swarms import LiveSwarm, commits, definition, job, snapshot, trial
+from tests.swarms import BLOCK, LiveSwarm, commits, definition, job, snapshot, trial
 
 
 @pytest.fixture(scope="module")
@@ -194,3 +201,112 @@ def test_python_evolves_a_swarm(lab):
         api.start("run")  # Which ends with the program.
     """
     assert python(lab, textwrap.dedent(source)) == "x\nstopped human/Operator True\n"
+
+
+def test_python_takes_plain_arguments_and_explains_its_refusals(lab):
+    source = f"""
+        from pathlib import Path
+        import pytest
+        from coral import api
+        swarm = {str(snapshot(lab.folder, definition(["a", "b", "ab"])))!r}
+        with api.start(swarm, overrides={{"workspace.run_dir": Path("run").absolute()}}) as run:
+            run.send("ab", "hello")
+            run.send_to_fork(run.fork(run.evolution()["active"], tests=False)["forkId"], "ab", "hello")
+            print(*(event["data"]["to"] for event in run.events(type="communication.sent")))
+        for call in (run.status, lambda: api.Run("run").score_history("agents"), lambda: api.Run("none")):
+            pytest.raises(api.CoralError, call)
+    """
+    assert python(lab, textwrap.dedent(source)) == "['agent/ab'] ['agent/ab']\n"
+
+
+def test_a_run_that_ends_with_its_script_records_no_error(lab):
+    python(lab, f"import time; from coral import api; api.start({str(lab.task())!r}, 'run'); time.sleep(1.5)")
+    assert lab.coral("status", "--run", "run", "--json").json["stop_reason"] == "operator"
+
+
+def text_of(dashboard, path=""):
+    response = dashboard.request("GET", path)
+    assert response.status == 200
+    return response.data.decode()
+
+
+def test_only_what_beats_the_seed_is_an_improvement_and_links_lead_to_the_rest(lab):
+    grader = """
+        def evaluate(self):
+            value = float(Path(self.codebase_path, "value.txt").read_text())
+            return ScoreBundle({}, value, feedback="x" * 8100)
+    """
+    run = lab.start(lab.task(grader, {"seed/value.txt": "10"}, grading={"direction": "minimize"}), "--view")
+    dashboard = Dashboard(run.process)
+    attempts = [run.submit({"value.txt": value}) for value in ("20", "15", "5", "4")]
+    overview = text_of(dashboard)
+    improved = overview.partition("What improved")[2].partition("</section>")[0]
+    assert re.findall(r'"(?:good|bad)">(.*?)<', improved) == ["-1", "-5"] and "seed-level" in overview
+
+    def follow(path, label):
+        (link,) = re.findall(f'href="([^"]*)">{label}<', text_of(dashboard, path))
+        return dashboard.http.request("GET", dashboard.origin + html.unescape(link)).data.decode()
+
+    assert "x" * 8100 in follow(f"attempts/{attempts[0]['commit_hash']}", "See all of it as JSON")
+    run.sh(r"printf '# Odd\n\nIts body' > $CORAL_PUBLIC/notes/$'b\xff.md'")
+    assert "Its body" in follow("library/notes", "Odd")
+
+
+def test_all_that_waits_is_listed_or_counted_and_so_are_routes(lab):
+    ids = [f"a{n}" for n in range(21)]
+    swarm = LiveSwarm(lab, None, None, "--view")
+    dashboard = Dashboard(swarm.process)
+
+    def propose(proposal):
+        (lab.folder / "next.json").write_text(json.dumps(proposal))
+        return swarm.api.propose(lab.folder / "next.json")
+
+    proposals = [propose(definition(tests=[trial(f"t{n}")])) for n in range(22)]
+    forks = [swarm.api.fork(proposal, tests=False) for proposal in proposals]
+    before, overview = swarm.api.state.last_seq(), text_of(dashboard)
+    assert "And 2 older Forks" in overview and "And 2 older Proposals" in overview
+    for fork in forks[1:]:
+        swarm.api.deny(fork["forkId"], fork["frontier"])
+    waiting = swarm.api.status()["swarm"]
+    assert [each["id"] for each in waiting["proposals"]] == proposals[:1]
+    assert [each["forkId"] for each in waiting["forks"]] == [forks[0]["forkId"]]
+    assert swarm.api.status(before)["swarm"]["moreProposals"] == 2
+
+    routes = [(sender, to) for sender in ids for to in ids if sender != to]
+    crowd = LiveSwarm(lab, definition(ids, routes, [trial(to="a0")]), None, "--view", "--yes")
+    assert "20 more routes not drawn" in text_of(Dashboard(crowd.process))
+
+
+def test_a_damaged_run_is_listed_as_unreadable(served, lab):
+    for name in ("junk", "invalid"):
+        (lab.folder / "results/task" / name).mkdir(parents=True)
+    ledger = served[0].path / LEDGER
+    (lab.folder / "results/task/junk" / LEDGER).write_text("junk" * 100)
+    with (
+        contextlib.closing(sqlite3.connect(f"file:{ledger}?mode=ro", uri=True)) as sound,
+        contextlib.closing(sqlite3.connect(lab.folder / "results/task/invalid" / LEDGER)) as copy,
+    ):
+        sound.backup(copy)
+        copy.executescript("UPDATE run SET definition = '{'")
+    listed = text_of(Dashboard(lab.spawn("ui", "--run", served[0].path)), "/runs")
+    assert listed.count(">unreadable<") == 2 and "Trial" in listed
+
+
+@pytest.mark.parametrize("wait", [True, False])
+def test_a_stopped_swarm_is_on_standby_for_a_fork_until_ctrl_c(lab, wait):
+    swarm = LiveSwarm(lab)
+    proposal = swarm.propose(definition(tests=[trial(script=BLOCK)]))
+    swarm.stop()
+    dashboard = Dashboard(ui := lab.spawn("ui", "--run", swarm.path))
+    with ThreadPoolExecutor() as beside:
+        answer = beside.submit(
+            dashboard.api, "forks", {"source": proposal, "wait": wait}, 409 if wait else 200
+        )
+        eventually(lambda: list(swarm.path.glob("forks/*/agents/a/home/blocked")))
+        assert dashboard.api()["state"] == "standby" and 'id="compose"' not in text_of(dashboard)
+        assert "on standby" in swarm.coral("status").text
+        ui.send_signal(signal.SIGINT)
+        ui.wait(30)
+        answer.result()
+    assert "Traceback" not in ui.console.read_text() and not swarm.containers()
+    assert swarm.status()["stop_reason"] == "operator"

@@ -33,6 +33,7 @@ function morph(old, fresh) {
     if (value === null) old.removeAttribute(name);
     else old.setAttribute(name, value);
   }
+  const chosen = old.nodeName === "SELECT" ? old.value : null;
   let next = old.firstChild;
   for (const child of [...fresh.childNodes]) {
     const named = child.id && [...old.children].find((each) => each.id === child.id);
@@ -45,6 +46,8 @@ function morph(old, fresh) {
     }
   }
   while (next) [next] = [next.nextSibling, next.remove()];
+  // If that option has gone, this chooses none.
+  if (chosen !== null && old.value !== chosen) old.value = chosen;
 }
 
 async function redraw() {
@@ -78,6 +81,11 @@ function scrollToEnd() {
   for (const tail of document.querySelectorAll("[data-tail]")) tail.scrollTop = tail.scrollHeight;
 }
 
+function showLost(isLost) {
+  document.body.classList.toggle("lost", isLost);
+  if (isLost || notice.textContent === LOST) tell(isLost ? LOST : "", "error");
+}
+
 let changes;
 
 // Only while the page is in view, since a browser allows few connections to one server.
@@ -86,8 +94,8 @@ function follow() {
   if (document.hidden || !document.body.dataset.changes) return;
   changes = new EventSource(document.body.dataset.changes);
   changes.onmessage = ({ data }) => data !== document.body.dataset.version && refresh();
-  changes.onopen = () => notice.textContent === LOST && tell("");
-  changes.onerror = () => setTimeout(() => changes.readyState !== EventSource.OPEN && !document.hidden && tell(LOST, "error"), 1000);
+  changes.onopen = () => showLost(false);
+  changes.onerror = () => setTimeout(() => changes.readyState !== EventSource.OPEN && !document.hidden && showLost(true), 1000);
 }
 
 function bodyOf(form, button) {
