@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import re
-import shutil
 import subprocess
 import time
 import zlib
@@ -42,9 +41,15 @@ def capture(run: Run, monitor: int, seconds: float, frames: int | None) -> None:
 
 def _foreground_app() -> str:
     """Empty without xprop, or without a window manager."""
+    active = _xprop("-root", "32x", "_NET_ACTIVE_WINDOW")
+    # 0x0 means that none has the focus. Given that id, xprop would take the pointer and wait for a click.
+    window = re.search(r"0x[1-9a-f][0-9a-f]*", active)
+    names = re.findall(r'"([^"]*)"', _xprop("-id", window[0], "WM_CLASS")) if window else []
+    return names[-1] if names else ""
 
-    def ask(*arguments: str) -> str:
+
+def _xprop(*arguments: str) -> str:
+    try:
         return subprocess.run(["xprop", *arguments], capture_output=True, errors="replace", timeout=5).stdout
-
-    window = shutil.which("xprop") and re.search(r"0x[0-9a-f]+", ask("-root", "_NET_ACTIVE_WINDOW"))
-    return next(reversed(re.findall(r'"([^"]*)"', ask("-id", window[0], "WM_CLASS"))), "") if window else ""
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
