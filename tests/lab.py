@@ -139,12 +139,12 @@ class Lab:
         )
         return folder
 
-    def coral(self, *arguments, code=0, env=None, cwd=None, seconds=600):
+    def coral(self, *arguments, code=0, env=None, cwd=None, seconds=600, typed=""):
         result = subprocess.run(
             [*self.command, *map(str, arguments)],
             cwd=cwd or self.folder,
             env={**self.env, **(env or {})},
-            stdin=subprocess.DEVNULL,
+            input=typed,
             capture_output=True,
             text=True,
             timeout=seconds,

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shlex
 import shutil
 import statistics
 import subprocess
@@ -22,6 +23,7 @@ from tests.benchmarks.growth import grow, grow_swarm
 from tests.benchmarks.streams import time_first_byte
 from tests.dashboards import Dashboard, pages_of
 from tests.lab import Lab, eventually
+from tests.plugins import IDLE, deploy, plugin
 from tests.swarms import LiveSwarm, commits, definition, member, sends, trial
 
 NO_OP = "def evaluate(self):\n    return 1.0"
@@ -142,6 +144,27 @@ def bench_turn(lab):
     for command in (["status"], ["status", "--at", 50_000], ["proposals"]):
         spent = median_ms(lambda command=command: swarm.coral(*command))
         record(f"coral {' '.join(map(str, command))} at 100,000 events", spent, "ms", bare)
+
+
+COMMAND_TIMER = """
+import statistics, subprocess, sys, timeit
+run = lambda: subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL, stdin=subprocess.DEVNULL)
+print(1000 * statistics.median(timeit.repeat(run, number=1, repeat=31)))
+"""
+
+
+def bench_plugins(lab):
+    agents, ids = ["a", member("b", options={"command": ["true"]}), "c", "d"], ["p", "q", "r", "s"]
+    command = "import os, sys\nif sys.argv[1:]: os.execvp(sys.argv[1], sys.argv[1:])"
+    plugins = (plugin(id, {**IDLE, f"bin/{id}.py": command}, to="abcd") for id in ids)
+    swarm = deploy(lab, *plugins, agents=agents)
+    spent, floor = time_turns(swarm)
+    record("message to recorded turn, 4 agents and 4 plugins", spent, "ms", floor, "50 ms", spent <= 50)
+    timer = f"python -c {shlex.quote(COMMAND_TIMER)}"
+    floor, spent = (
+        float(swarm.do("a", s)) for s in (f"p {timer} python /coral/plugin/bin/p.py", f"{timer} p")
+    )
+    record("time added to a plugin's command", spent - floor, "ms", floor, "30 ms", spent - floor <= 30)
 
 
 def bench_call(lab):
@@ -375,6 +398,7 @@ def main():
     benches = {
         "eval": bench_eval,
         "turn": bench_turn,
+        "plugins": bench_plugins,
         "call": bench_call,
         "rate": bench_rate,
         "start": bench_start,

@@ -7,7 +7,7 @@ import pytest
 
 from tests.composio_server import KEY, TOOLS, ComposioServer, delivery, trigger
 from tests.dashboards import Dashboard
-from tests.plugins import deploy, plugin, sent_by, source_of
+from tests.plugins import SOURCES, deploy, files_in, plugin, sent_by
 from tests.swarms import definition
 
 SECRET = "dummy-webhook-secret"
@@ -34,7 +34,7 @@ def host_variables(server, **more):
 @pytest.fixture(scope="module")
 def swarm(module_lab, server):
     """`bare` is the same plugin, with nothing granted."""
-    files = source_of("composio")
+    files = files_in(SOURCES / "composio")
     return deploy(
         module_lab,
         plugin("composio", services=["composio"], secrets=["COMPOSIO_WEBHOOK_SECRET"]),

@@ -122,7 +122,7 @@ def test_unknown_keys_are_dropped_and_named_and_overrides_are_the_operators(tmp_
 def with_plugin(tmp_path):
     write_files(
         repository := tmp_path / "plugin",
-        {"runtime.mjs": "", "bin/p.mjs": "", "prompt.md": "", "big": bytes(300_000)},
+        {"runtime.mjs": "", "bin/p.mjs": "", "prompt.md": "Use it.", "big": bytes(300_000)},
     )
     for command in ("init -q", "add -A", "commit -qm one", "bundle create ../p.bundle HEAD"):
         git(repository, *command.split())
