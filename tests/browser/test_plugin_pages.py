@@ -176,5 +176,8 @@ def test_a_plugins_page_can_neither_approve_nor_reach_another(hostile, page):
     assert frame.evaluate(attempt, ["/extensions/other/x", None]) == 404
     assert frame.evaluate("() => { try { return parent.location.href } catch { return null } }") is None
     assert swarm.revision == revision
+    # For browsers in which nothing else keeps a frame from leaving.
+    policy = dashboard.request("GET", "plugins/bad/page").headers["Content-Security-Policy"]
+    assert policy.endswith(f"frame-src {frame.url.partition('/extensions')[0]}")
     assert page.goto(frame.url).status == 403
     page.faults.clear()

@@ -110,14 +110,8 @@ def test_nobody_else_reads_a_plugins_state_and_no_plugin_reads_a_workspace(swarm
     assert swarm.do("b", f"set +e; {search('work')}") != ""
     assert swarm.do("b", f"set +e; {search('state')}") == ""
     assert swarm.do("a", f"evil '{search('state')}; {search('work')}; find /coral -name \"*.git\"'") == ""
-    assert (
-        swarm.do(
-            "a",
-            "evil '! touch /coral/plugin/x /coral/public/notes/x 2>/dev/null; ls /coral/plugin/x'  2>&1 | "
-            "grep -c 'No such'",
-        )
-        == "1\n"
-    )
+    writable = "grep -E ' /coral[^ ]* [^ ]+ rw' /proc/mounts | cut -d' ' -f2"
+    assert swarm.do("a", f'evil "{writable}"') == "/coral/state/evil\n"
 
 
 def test_only_named_files_of_exported_folders_reach_the_caller(swarm):
