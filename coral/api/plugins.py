@@ -27,12 +27,17 @@ class PluginResponse(NamedTuple):
 class PluginAccess(Reader):
     def plugins(self) -> list[dict[str, Any]]:
         """Each one's entry, with its draft, that one's latest commits, and those that were set aside."""
+        from coral.blueprint.swarm import Plugin
         from coral.runs.evolution import plugin_facts
 
         lineage, running = self.lineage(), self.status().get("swarm", {}).get("runningPlugins", {})
+        granted = self.state.grants()
         return [
             {
                 **plugin_facts(lineage, plugin, 20),
+                "ungranted": [
+                    name for name in Plugin.model_validate(plugin).key_grants() if name not in granted
+                ],
                 "state": "stopped",
                 "title": None,
                 "problem": None,
@@ -97,8 +102,9 @@ class PluginAccess(Reader):
         )["answer"]
         status, kind = answer.get("status", 200), str(answer.get("contentType") or "text/plain")
         with contextlib.suppress(ValueError, TypeError):
-            if status in (200, 202, *range(400, 600)) and re.fullmatch(
-                r"[\w.+-]+/[\w.+;= -]*\w", kind, re.ASCII
+            if status in (*range(200, 300), *range(400, 600)) and re.fullmatch(
+                r'[\w.+-]+/[\w.+;=" -]*[\w"]', kind, re.ASCII
             ):
-                return PluginResponse(int(status), kind, base64.b64decode(answer.get("body", "")))
+                body = b"" if status in (204, 205) else base64.b64decode(answer.get("body", ""))
+                return PluginResponse(int(status), kind, body)
         raise Refused(f"The plugin {plugin_id} gave an answer with no valid status, content type or body.")

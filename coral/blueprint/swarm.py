@@ -80,6 +80,12 @@ class Plugin(Entry):
         """A plugin's grants are its own, and give nothing to agents or to another plugin."""
         return f"{kind}:{self.id}/{value}"
 
+    def key_grants(self) -> dict[str, str]:
+        """Those that it can run without, each with the operator's variable that it unlocks."""
+        return {self.grant("secret", name): name for name in self.secrets} | {
+            self.grant("service", name): f"{name.upper()}_API_KEY" for name in self.services
+        }
+
 
 class Ingress(Entry):
     plugin: str

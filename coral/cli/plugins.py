@@ -1,19 +1,17 @@
 """Commands for a swarm's plugins."""
 
 import contextlib
-import json as json_format
 import sys
 import threading
 import time
-from typing import Annotated, Any
-from urllib.parse import urlencode
+from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from coral.api import Run
 from coral.cli import swarm_text
 from coral.cli.options import Json, RunOption, TaskOption
-from coral.errors import CoralError
+from coral.errors import Refused
 from coral.runs import report
 from coral.text import inert, one_line
 
@@ -44,33 +42,33 @@ def chat(
     task: TaskOption = None,
 ) -> None:
     """Talk to a swarm through its chat plugin, a message a line. At the end, wait for the answers."""
-    with Run.find(run, task) as found:
-        shown: set[str] = set()
+    from coral.api.chatting import Conversation
 
-        def show(most: int, directions: tuple[str, ...] = ("out",)) -> None:
-            for message in _messages(found, conversation)[-most:]:
-                if message["id"] not in shown and message["direction"] in directions:
-                    text = inert(message["text"]).replace("\n", "\n       ")
-                    print(f"{'  you' if message['direction'] == 'in' else 'swarm'}: {text}", flush=True)
-                shown.add(message["id"])
+    def show(messages: list[dict[str, str]]) -> None:
+        for message in messages:
+            text = inert(message["text"]).replace("\n", "\n       ")
+            print(f"{'  you' if message['direction'] == 'in' else 'swarm'}: {text}", flush=True)
 
-        if sys.stdin.isatty():
-            show(10, ("in", "out"))
-        shown.update(message["id"] for message in _messages(found, conversation))
-        lines: list[str] = []
+    with Run.find(run, task) as found, contextlib.suppress(KeyboardInterrupt):
+        talk, lines, failed = Conversation(found, conversation), list[str](), False
+        earlier = talk.news()
+        show(earlier[-10:] if sys.stdin.isatty() else [])
         reader = threading.Thread(target=_read, args=[lines], daemon=True)
         reader.start()
-        with contextlib.suppress(KeyboardInterrupt):
-            while True:
-                busy = reader.is_alive() or bool(lines or found.state.mailbox_sizes())
-                while lines:
-                    found.act_on_plugin(
-                        "chat", "send", urlencode({"conversationId": conversation, "text": lines.pop(0)})
-                    )
-                show(1000)
-                if not busy:
-                    return
-                time.sleep(_POLL_SECONDS)
+        while True:
+            typing, awaited, faults = reader.is_alive() or bool(lines), talk.is_awaited(), talk.faults()
+            while lines:
+                try:
+                    talk.say(lines.pop(0))
+                except Refused as refusal:
+                    faults.append(f"Not sent. {refusal}")
+            show([message for message in talk.news() if message["direction"] == "out"])
+            for fault in faults:
+                print(one_line(fault, 400), file=sys.stderr, flush=True)
+            failed = failed or bool(faults)
+            if not typing and (faults or not awaited):
+                raise Exit(int(failed))
+            time.sleep(_POLL_SECONDS)
 
 
 def screen(
@@ -96,17 +94,3 @@ def _read(lines: list[str]) -> None:
     with open(0, encoding="utf-8-sig", errors="replace", closefd=False) as typed:
         for line in filter(None, map(str.strip, typed)):
             lines.append(line)
-
-
-def _messages(run: Run, conversation: str) -> list[dict[str, str]]:
-    body = run.read_plugin("chat", "messages").body
-    try:
-        listed: Any = json_format.loads(body)
-        keys = ("id", "direction", "text")
-        return [
-            {key: str(each[key]) for key in keys} for each in listed if each["conversationId"] == conversation
-        ]
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
-        raise CoralError(
-            f"The chat plugin's messages cannot be read: {one_line(body[:200].decode(errors='replace'))}"
-        ) from error

@@ -147,7 +147,7 @@ def plugin_table(plugins: list[dict[str, Any]]) -> str:
             each["commit"][: report.SHORT],
             "the same" if each["draftCommit"] == each["commit"] else each["draftCommit"][: report.SHORT],
             one_line(", ".join(each.get("exposedTo", ()))) or "-",
-            one_line(each["problem"] or ""),
+            one_line(each["problem"] or "no key granted" * bool(each["ungranted"])),
         )
         for each in plugins
     )
@@ -166,6 +166,7 @@ def plugin_text(plugin: dict[str, Any]) -> str:
     facts = {
         "Plugin": f"{plugin['id']}, {plugin['state']}",
         "Problem": plugin["problem"] or "",
+        "Lacks": "\n".join(f"--grant {name}" for name in plugin["ungranted"]),
         "Pin": plugin["commit"],
         "Draft": plugin["draftCommit"],
         "Command": f"{plugin['command']}, for {', '.join(plugin.get('exposedTo', ())) or 'nobody'}",
@@ -212,6 +213,11 @@ def inspection_text(found: dict[str, Any]) -> str:
         )
         return f"{agent['id']}: {', '.join(filter(None, facts))}"
 
+    routes: dict[str, list[str]] = {}
+    for route in found.get("routes", ()):
+        routes.setdefault(route["from"], []).append(route["to"])
+    for edge in found.get("pluginIngress", ()):
+        routes.setdefault(f"plugin/{edge['plugin']}", []).append(edge["ingressTo"])
     plugins = (
         f"{p['id']} at {p['commit'][: report.SHORT]}, for {', '.join(p.get('exposedTo', ())) or 'nobody'}"
         for p in found.get("plugins", ())
@@ -225,7 +231,7 @@ def inspection_text(found: dict[str, Any]) -> str:
             )
             or "do nothing that takes a grant",
             "Agents": "\n".join(map(agent_line, found["agents"])),
-            "Routes": ", ".join(f"{route['from']} -> {route['to']}" for route in found.get("routes", ())),
+            "Routes": "\n".join(f"{sender} -> {', '.join(to)}" for sender, to in routes.items()),
             "Plugins": "\n".join(plugins),
             "Tests": "\n".join(
                 one_line(f"{t['id']} expects {t['expect']['eventType']}", 200) for t in found.get("tests", ())

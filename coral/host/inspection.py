@@ -46,6 +46,10 @@ def _inspect_snapshot(path: Path, overrides: Sequence[str]) -> dict[str, Any]:
         "kind": "snapshot",
         **facts,
         **{name: swarm.stored()[name] for name in ("routes", "plugins", "pluginIngress", "tests")},
+        "packages": [
+            *facts["packages"],
+            *(f"{name}, for {p.id}" for p in swarm.plugins for name in (*p.packages.apt, *p.packages.pip)),
+        ],
         "grader": swarm.grader and (swarm.grader.entrypoint or "eval/grader.py"),
         "dropped": loaded.dropped,
     }

@@ -32,6 +32,7 @@ from coral.swarm.forking import Forks
 from coral.swarm.scope import Scope, Services
 
 _VIEW_EVENTS = 100
+_RESTART_SECONDS = 15
 
 
 class MainHost(Host):
@@ -188,6 +189,10 @@ class MainHost(Host):
                 f"plugin/{plugin_id}", "", count=_VIEW_EVENTS, newest=True
             )
             given["events"] = [event for event in recent if event["actor"] == f"plugin/{plugin_id}"]
+        # One that is being replaced or restarted will be back in a moment.
+        deadline = time.monotonic() + _RESTART_SECONDS * (not self._standby)
+        while not self._plugins.is_running(plugin_id) and not self._closing and time.monotonic() < deadline:
+            time.sleep(0.05)
         wire.send(answer=self._plugins.require(plugin_id).ask(action, **given))
 
     def _images_for(self, context: RunContext) -> Mapping[str, Image]:

@@ -60,18 +60,10 @@ def describe_budget(context: RunContext) -> list[str]:
 def describe_dormant(context: RunContext) -> list[str]:
     """A plugin's key is passed on only if it is named, so one that is set but not granted is pointed out."""
     grants, swarm = context.state.grants(), context.definition.swarm
-    wanted = [
-        (plugin.grant(kind, name), variable.format(name.upper() if kind == "service" else name), plugin.id)
-        for plugin in (swarm.plugins if swarm else ())
-        for kind, names, variable in (
-            ("secret", plugin.secrets, "{}"),
-            ("service", plugin.services, "{}_API_KEY"),
-        )
-        for name in names
-    ]
     return [
-        f"The plugin {plugin_id} runs without {variable}. "
+        f"The plugin {plugin.id} runs without {variable}. "
         + ("Export that." if grant in grants else f"To allow it: --grant {grant}")
-        for grant, variable, plugin_id in wanted
+        for plugin in (swarm.plugins if swarm else ())
+        for grant, variable in plugin.key_grants().items()
         if (variable in os.environ) != (grant in grants)
     ]

@@ -93,6 +93,13 @@ class Granted(Event):
     TYPE = "grant.recorded"
     request: str
     how: Literal["named", "override", "prompt", "yes"]
+    source: Maybe[str] = None
+    """A Proposal or Revision. The grant does nothing until a Fork of that is approved."""
+
+
+class GrantEnded(Event):
+    TYPE = "grant.ended"
+    request: str
 
 
 class RunStarted(Event):

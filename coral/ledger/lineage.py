@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from coral.errors import Refused
-from coral.ledger.schema import NEVER
+from coral.ledger.schema import DEPLOYED_PLUGINS, NEVER
 from coral.ledger.state import State
 from coral.text import one_line
 
@@ -140,6 +140,10 @@ class Lineage:
 
     def head(self, agent_id: str, scope: str = "") -> str:
         return str(self._latest("commit_hash FROM heads", scope, agent_id))
+
+    def deployed_plugins(self) -> set[str]:
+        """By any Revision."""
+        return {plugin_id for (plugin_id,) in self.state.rows(DEPLOYED_PLUGINS, NEVER)}
 
     def draft(self, plugin_id: str) -> str:
         return self.head(f"plugin/{plugin_id}")

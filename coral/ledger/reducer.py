@@ -43,7 +43,13 @@ def _(event: events.RunConfigured, envelope: Envelope, db: Connection) -> None:
 
 @reduce.register
 def _(event: events.Granted, envelope: Envelope, db: Connection) -> None:
-    db.execute("INSERT OR REPLACE INTO grants VALUES (?, ?)", (event.request, event.how))
+    name = f"{event.source} {event.request}" if event.source else event.request
+    db.execute("INSERT OR REPLACE INTO grants VALUES (?, ?)", (name, event.how))
+
+
+@reduce.register
+def _(event: events.GrantEnded, envelope: Envelope, db: Connection) -> None:
+    db.execute("DELETE FROM grants WHERE request = ?", (event.request,))
 
 
 @reduce.register

@@ -9,6 +9,8 @@ from coral.errors import CoralError
 
 FORMAT_VERSION = 1
 NEVER = 2**62
+DEPLOYED_PLUGINS = """SELECT json_extract(value, '$.id') FROM sources, json_each(definition, '$.plugins')
+WHERE kind = 'revision' AND seq < ?"""
 """A sequence number that no event reaches."""
 
 DERIVED_TABLES = (

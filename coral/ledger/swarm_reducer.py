@@ -10,6 +10,7 @@ from typing import Any
 from coral.ledger import swarm_events as events
 from coral.ledger.chain import Envelope, canonical, scope_of
 from coral.ledger.reducer import Inconsistent, note_head, reduce, update_agent
+from coral.ledger.schema import DEPLOYED_PLUGINS
 
 _INHERITED = ("head", "root", "composer", "session_harness", "session", "session_scope")
 _Agents = dict[str, dict[str, Any]]
@@ -141,11 +142,8 @@ def _(event: events.RevisionActivated, envelope: Envelope, db: Connection) -> No
 
 
 def _begin_drafts(event: events.RevisionActivated, envelope: Envelope, db: Connection) -> None:
-    """That of a plugin which joins is its pin. Any other draft survives."""
-    before = db.execute(
-        "SELECT definition FROM sources WHERE id = ?", (event.previous_revision_id,)
-    ).fetchone()
-    known = {plugin["id"] for plugin in json.loads(before[0])["plugins"]} if before else set()
+    """That of a plugin which joins for the first time is its pin. Any other draft survives."""
+    known = {plugin_id for (plugin_id,) in db.execute(DEPLOYED_PLUGINS, (envelope["seq"],))}
     for plugin in event.revision.definition["plugins"]:
         if plugin["id"] not in known:
             note_head(db, envelope, f"plugin/{plugin['id']}", plugin["commit"])

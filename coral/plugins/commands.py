@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -70,8 +71,14 @@ def _input_of(caller: Stream) -> Iterator[bytes]:
 def _export(plugin: Plugin, output: bytes, state: Path, caller: Stream) -> None:
     start = re.escape(f"{paths.PLUGIN_STATE}/{plugin.id}/")
     text = output.decode(errors="replace")
-    # A path ends with its quotes or its line, or else at the first space.
-    found = (m for end in (r"[^\"'\\\n\0]+", r"[^\s\"'\\,;\0]+") for m in re.findall(f"{start}({end})", text))
+    escaped = []
+    for quoted in re.findall(rf'"{start}(?:[^"\\\n]|\\.){{1,4096}}"', text):
+        with contextlib.suppress(ValueError):
+            escaped.append(json.loads(quoted).encode().decode())
+    text = "\n".join([text, *escaped])
+    # A path ends with its quotes or its line, or else at the first space, less any punctuation.
+    ends = (r"[^\"'\\\n\0]+", r"[^\s\"'\\,;\0]*[^\s\"'\\,;\0.:)\]]")
+    found = (path for end in ends for path in re.findall(f"{start}({end})", text))
     named = [
         path
         for path in dict.fromkeys(found)

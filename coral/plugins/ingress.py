@@ -26,7 +26,7 @@ _Name = Annotated[str, Field(max_length=300)]
 class _Source(BaseModel):
     model_config = ConfigDict(extra="allow", strict=True, defer_build=True)
     plugin: str | None = None
-    external_ref: _Name | None = Field(None, alias="externalRef")
+    external_ref: _Name | int | None = Field(None, alias="externalRef")
 
 
 class _Data(BaseModel):
@@ -66,6 +66,7 @@ class Ingress:
         self._tokens -= 1
         emitted = self._validate(event, size)
         data, ref = emitted.data, emitted.data.source.external_ref
+        ref = ref if ref is None else str(ref)
         actor = emitted.actor or f"plugin/{plugin.id}"
         for name in (actor, data.sender or actor, f"plugin/{data.source.plugin or plugin.id}"):
             if name != f"plugin/{plugin.id}" and not name.startswith("external/"):

@@ -145,17 +145,18 @@ class Instance:
             began, ended = time.monotonic(), threading.Event()
             sandbox.on_stop(lambda _, ended=ended: ended.set())  # type: ignore[misc]
             ended.wait()
-            self._runtime = None
-            rest = 0.5 if time.monotonic() - began > _LONGEST_REST else min(2 * rest, _LONGEST_REST)
-            if self._ending.is_set():
-                return
-            self.problem = sandbox.stopped.detail if sandbox.stopped else None
-            self._context.log.warning("plugin stopped", plugin=self.plugin.id, why=self.problem)
-            if self._ending.wait(rest):
-                return
-            try:
-                sandbox = self._start_runtime(ingress)
-            except CoralError:
-                if not self._ending.is_set():
-                    raise
-                return
+            self._runtime, why = None, sandbox.stopped and sandbox.stopped.detail
+            rest = 0.25 if time.monotonic() - began > _LONGEST_REST else rest
+            while not self._runtime:
+                if self._ending.is_set():
+                    return
+                self.problem = f"{why}, at {time.strftime('%F %T UTC', time.gmtime())}"
+                self._context.log.warning("plugin stopped", plugin=self.plugin.id, why=why)
+                if self._ending.wait(rest := min(2 * rest, _LONGEST_REST)):
+                    return
+                try:
+                    sandbox = self._start_runtime(ingress)
+                except CoralError as error:
+                    why = str(error)
+                    if self._sandbox:
+                        self._sandbox.stop()

@@ -26,7 +26,7 @@ _OPERATORS_VARIABLES = {
 
 
 def mode_of(context: RunContext, plugin: Plugin) -> str:
-    return "mock" if context.state.scope and plugin.mode in ("live", "") else plugin.mode or "live"
+    return "mock" if context.state.scope else plugin.mode or "live"
 
 
 def variables_of(context: RunContext, plugin: Plugin) -> dict[str, str]:

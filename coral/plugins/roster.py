@@ -39,6 +39,9 @@ class Roster:
         self.instances = {**kept, **{each.plugin.id: each for each in new}}
         return new
 
+    def is_running(self, plugin_id: str) -> bool:
+        return bool((found := self.instances.get(plugin_id)) and found.state == "running")
+
     def require(self, plugin_id: str) -> Instance:
         if not (found := self.instances.get(plugin_id)):
             raise Refused(f"No plugin {one_line(plugin_id)} is running. `coral plugins` lists them.")

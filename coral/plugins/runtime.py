@@ -62,8 +62,9 @@ class Runtime:
                 else answers.get(timeout=seconds)
             )
         except queue.Empty:
-            # Otherwise requests that it never reads would pile up here.
-            self._sandbox.stop(Stop("timeout", f"it did not answer within {seconds:g} s"))
+            # Otherwise requests that it never reads would pile up here. After a stop, only commands remain.
+            if op != "stop":
+                self._sandbox.stop(Stop("timeout", f"it did not answer within {seconds:g} s"))
             raise Refused(f"it did not answer within {seconds:g} s") from None
         finally:
             del self._open[number]

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from coral.blueprint.definition import Definition
-from coral.blueprint.grants import requests_of
+from coral.blueprint.grants import Request, requests_of
 from coral.blueprint.loader import Origins, stored_definition
 from coral.blueprint.swarm import Swarm
+from coral.ledger import events
 from coral.ledger.lineage import Lineage, Source
 from coral.settings import Settings
 
@@ -25,8 +27,24 @@ def still_to_grant(lineage: Lineage, source: Source, settings: Settings) -> dict
     return {
         name: why
         for name, why in new_requests(lineage, source.definition, settings).items()
-        if name not in granted
+        if (f"{source.id} {name}" if is_plugin_key(name) else name) not in granted
     }
+
+
+def grant_changes(lineage: Lineage, source: Source, settings: Settings) -> Iterator[events.Event]:
+    """At its approval, plugins' keys that were granted for it begin, and those that it drops end."""
+    granted = lineage.state.grants()
+    wanted = _requests(stored_definition(lineage.state.run().definition), source.definition, settings)
+    for name in wanted:
+        if how := granted.get(f"{source.id} {name}"):
+            yield events.Granted.model_validate({"request": name, "how": how})
+    yield from (
+        events.GrantEnded(request=name) for name in granted if is_plugin_key(name) and name not in wanted
+    )
+
+
+def is_plugin_key(name: str) -> bool:
+    return Request.named(name, "").is_optional
 
 
 def _requests(run: Definition, swarm: dict[str, Any], settings: Settings) -> dict[str, str]:

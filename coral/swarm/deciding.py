@@ -15,6 +15,7 @@ from coral.runs import changes
 from coral.runs.decisions import Decision, check_approval, open_fork
 from coral.runs.stores import store_of
 from coral.store import chains
+from coral.swarm.asking import grant_changes
 from coral.swarm.forking import ACTOR
 from coral.swarm.proposing import commits_since, plugin_commits, record_id
 
@@ -50,6 +51,8 @@ def approve(context: RunContext, decision: Decision) -> str:
         )
         for event in reapplied:
             ledger.append(event, ACTOR, [cause])
+        for change in grant_changes(lineage, source, context.settings):
+            ledger.append(change, decision.human, [cause])
         since = active.heads if source.kind == "proposal" else source.heads
         revision = swarm_events.Revision(
             id=revision_id,

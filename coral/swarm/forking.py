@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
-from coral.blueprint.grants import How, Request
+from coral.blueprint.grants import How
 from coral.blueprint.swarm import Swarm, Test
 from coral.context import RunContext
 from coral.errors import Refused
@@ -22,7 +22,7 @@ from coral.ledger.reducer import SEED
 from coral.runs.folder import RunFolder
 from coral.runs.trials import thread_of_test
 from coral.store import chains
-from coral.swarm.asking import new_requests, still_to_grant
+from coral.swarm.asking import is_plugin_key, new_requests, still_to_grant
 from coral.swarm.proposing import record_id
 from coral.swarm.scope import Scope, Services
 from coral.types import Attempt
@@ -51,13 +51,14 @@ class Forks:
     def create(self, source: Source, human: str, grants: Mapping[str, How], *, runs_tests: bool) -> str:
         context, lineage = self._context, self._lineage
         requests = self.requests(source)
-        if missing := [
-            name for name in requests if name not in grants and not Request.named(name, "").is_optional
-        ]:
+        if missing := [name for name in requests if name not in grants and not is_plugin_key(name)]:
             raise Refused(f"{source.id} asks for what was not granted: {', '.join(sorted(missing))}.")
         with context.ledger.transaction():
             for request in requests.keys() & grants.keys():
-                context.ledger.append(events.Granted(request=request, how=grants[request]), human)
+                held_for = source.id if is_plugin_key(request) else None
+                context.ledger.append(
+                    events.Granted(request=request, how=grants[request], source=held_for), human
+                )
             active = lineage.active()
             common = {"base_revision": active.id, "runs_tests": runs_tests}
             fork_id = self._record(

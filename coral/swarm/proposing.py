@@ -130,6 +130,8 @@ def draft(
             f"{name}: addedPlugins names {', '.join(sorted(wrong))}, which is no new plugin of the "
             f"definition."
         )
+    if used := proposal.added_plugins.keys() & lineage.deployed_plugins():
+        raise Refused(f"{name}: the state of an earlier plugin is kept under {min(used)}. Choose another id.")
     roots = {id: _import(context, id, written, fetch) for id, written in proposal.added_plugins.items()}
     plugins = [
         plugin.model_copy(update={"commit": roots.get(plugin.id, plugin.commit)}) for plugin in swarm.plugins

@@ -48,8 +48,9 @@ class Frames:
                     "connect-src 'self'; form-action 'self'; "
                     f"frame-ancestors http://127.0.0.1:{port} http://localhost:{port}"
                 ),
-                # The content policy covers neither WebRTC nor looking up names ahead of need.
-                "Connection-Allowlist": "(response-origin); webrtc=block",
+                # The content policy covers neither WebRTC nor looking up names ahead of need. Only the host
+                # can redirect, as it does after a form.
+                "Connection-Allowlist": "(response-origin); webrtc=block; redirects=allow",
                 "X-DNS-Prefetch-Control": "off",
                 "X-Content-Type-Options": "nosniff",
                 "Referrer-Policy": "same-origin",

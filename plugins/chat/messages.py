@@ -28,8 +28,8 @@ def save(state: Path, direction: str, conversation: str, text: str, **more: str 
     return path.with_suffix(".draft").replace(path)
 
 
-def latest(state: Path, count: int) -> list[dict[str, str]]:
-    """Oldest first."""
+def latest(state: Path, count: int, size: int) -> list[dict[str, str]]:
+    """Oldest first, within `size` bytes."""
     named = sorted(
         (name, folder)
         for folder in FOLDERS.values()
@@ -37,4 +37,5 @@ def latest(state: Path, count: int) -> list[dict[str, str]]:
         for name in os.listdir(state / folder)
         if name.endswith(".json")
     )
-    return [json.loads((state / folder / name).read_text()) for name, folder in named[-count:]]
+    texts = ((state / folder / name).read_text() for name, folder in reversed(named[-count:]))
+    return [json.loads(text) for text in texts if (size := size - len(text)) >= 0][::-1]

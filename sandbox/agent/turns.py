@@ -109,13 +109,17 @@ def _fingerprint(root: str) -> set[tuple[str, int, int]] | None:
             with os.scandir(waiting.pop()) as entries:
                 for entry in entries:
                     status = entry.stat(follow_symlinks=False)
+                    if len(found) >= _MAX_FINGERPRINTED:
+                        return None
+                    if entry.is_dir(follow_symlinks=False):
+                        # Not its time, which each of Git's locks changes. Its entries are listed anyway.
+                        found.add((entry.path, status.st_ino, status.st_mode))
+                        waiting += [] if entry.path.endswith(_UNWATCHED) else [entry.path]
+                        continue
                     # A file that has just changed could change again within the same tick of its clock.
-                    tick = _TICK_NS if status.st_ctime_ns % 10**9 else 2 * 10**9
-                    if status.st_ctime_ns + tick > now or len(found) >= _MAX_FINGERPRINTED:
+                    if status.st_ctime_ns + (_TICK_NS if status.st_ctime_ns % 10**9 else 2 * 10**9) > now:
                         return None
                     found.add((entry.path, status.st_ino, status.st_ctime_ns))
-                    if entry.is_dir(follow_symlinks=False) and not entry.path.endswith(_UNWATCHED):
-                        waiting.append(entry.path)
     except OSError:
         return None
     return found

@@ -6,7 +6,9 @@ const emitting = new Map<number, (answer: any) => void>();
 let runtime: any;
 let emits = 0;
 
-const send = (message: object) => process.stdout.write(`\n${mark}${JSON.stringify(message)}\n`);
+// `slice` can cut a character in half.
+const mended = (_: string, value: unknown) => (typeof value === "string" ? value.toWellFormed() : value);
+const send = (message: object) => process.stdout.write(`\n${mark}${JSON.stringify(message, mended)}\n`);
 const encoded = (response: any) => ({ ...response, body: Buffer.from(response?.body ?? "").toString("base64") });
 
 async function emit(event: unknown) {

@@ -50,6 +50,8 @@ def test_the_personal_agent_answers_remembers_reminds_and_improves_its_chat_once
         chat.get_by_label("Message", exact=True).fill(text)
         page.keyboard.press("Enter")
         expect(chat.locator("li.in").last).to_have_text(text)
+        expect(chat.get_by_label("Message", exact=True)).to_have_value("")
+        expect(chat.get_by_role("alert", include_hidden=True)).to_be_empty()
         swarm.settle()
 
     prompts = {}

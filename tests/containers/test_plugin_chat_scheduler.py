@@ -50,6 +50,13 @@ def test_coral_chat_sends_lines_and_prints_the_answers_as_text(swarm):
     assert "\x1b" not in printed
 
 
+def test_coral_chat_says_what_was_not_sent_and_which_turn_failed(swarm):
+    said = swarm.coral("chat", typed="x" * 40_001 + "\n", code=1)
+    assert "Not sent" in said.errors and "40,000 characters" in said.errors
+    assert "A turn of a failed" in swarm.coral("chat", typed=job("false") + "\n", code=1).errors
+    swarm.settle()
+
+
 def test_nothing_from_a_fork_reaches_the_user_or_the_clock(swarm):
     before, fork = conversation(swarm), swarm.fork(swarm.revision)["forkId"]
     assert json.loads(swarm.do("a", "echo Boo | chat reply", fork=fork))["queued"]
@@ -67,7 +74,10 @@ def test_a_due_schedule_fires_once_to_its_owner_even_after_a_crash(swarm):
     (file,) = swarm.path.rglob("schedules.json")
     overdue = json.dumps({"b/tea": {**made, "nextAt": (missed := "2020-01-01T00:00:00+00:00")}})
     file.write_text(overdue)
+    unsent = {"id": "9", "direction": "in", "conversationId": "main", "text": "Saved, not emitted"}
+    (swarm.path / "state/chat/inbox/9.json").write_text(json.dumps(unsent))
     swarm.start("--no-view")
+    eventually(lambda: unsent["text"] in swarm.prompts("a")[-1])
     eventually(lambda: missed not in file.read_text())
     file.write_text(overdue)  # As if it had died between emitting and saving.
     eventually(lambda: missed not in file.read_text())

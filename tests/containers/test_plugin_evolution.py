@@ -8,8 +8,9 @@ import pytest
 from coral.errors import CoralError
 from tests.lab import eventually
 from tests.plugins import IDLE, deploy, plugin, sent_by, snapshot_with
-from tests.swarms import LiveSwarm, commits, writes
+from tests.swarms import LiveSwarm, commits, definition, writes
 
+GRANT = ("--grant", "secret:q/TOKEN")
 BELL = {
     "prompt.md": "Ring the bell, v1.",
     "version.mjs": 'export const version = "v1";',
@@ -177,3 +178,40 @@ def test_a_plugin_that_cannot_start_stops_the_deployment(lab):
     assert "No module named 'nothing'" in lab.refusal("create", folder, lab.folder / "run", "--no-view")
     folder = snapshot_with(lab.folder, plugin("p", IDLE))
     assert "bin/p.py" in lab.refusal("create", folder, lab.folder / "other", "--no-view")
+
+
+def test_a_key_goes_only_to_the_plugin_that_it_was_granted_for(lab):
+    swarm = deploy(lab, env={"TOKEN": "dummy"})
+    first, files = swarm.revision, {**IDLE, "bin/q.py": "import os; print(os.environ.get('TOKEN'))"}
+    entry = {"id": "q", "command": "q", "exposedTo": ["a"], "secrets": ["TOKEN"]}
+    adding = {"definition": definition(plugins=[entry]), "addedPlugins": {"q": "/tmp/q"}}
+    before = "; ".join(writes(f"/tmp/q/{name}", text) for name, text in files.items())
+    swarm.lab.coral(*swarm.decision("deny", swarm.fork(swarm.propose(adding, before=before), *GRANT)))
+    second = swarm.approve(swarm.fork(swarm.propose(adding, before=before)))
+    assert swarm.do("a", f"q; {in_draft('q', commits('unpinned'))}") == "None\n"
+    draft = swarm.api.plugin("q")["draftCommit"]
+
+    swarm.approve(swarm.fork(first))
+    again = f"{before}; {writes('/tmp/p.json', json.dumps(adding))}; ! coral propose --file /tmp/p.json"
+    assert "Choose another id" in swarm.do("a", again)
+    third = swarm.approve(swarm.fork(second, *GRANT))
+    assert (swarm.do("a", "q"), swarm.api.plugin("q")["draftCommit"]) == ("dummy\n", draft)
+    swarm.approve(swarm.fork(first))
+    swarm.approve(swarm.fork(third))
+    assert swarm.do("a", "q") == "None\n"
+    swarm.verify()
+
+
+def test_a_slow_stop_does_not_end_the_commands_of_the_last_turns(lab):
+    runtime = """
+import time
+def start(context):
+    return {"stop": lambda: time.sleep(60), "receive": lambda request: {"status": 204, "body": "Dropped"}}
+"""
+    swarm = deploy(
+        lab, plugin("p", {**IDLE, "runtime.py": runtime, "bin/p.py": "import time; time.sleep(6)"})
+    )
+    assert swarm.api.feed_plugin("p", "", b"") == (204, "text/plain", b"")
+    swarm.tell("a", "p")
+    swarm.stop()
+    assert [turn["outcome"] for turn in swarm.turns()] == ["completed"]

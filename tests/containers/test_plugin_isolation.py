@@ -15,8 +15,11 @@ SHELL = {
     "prompt.md": "It runs anything.",
     "command.py": "import os, sys\nos.execvp('bash', ['bash', '-c', *sys.argv[1:]])",
     "runtime.py": """
-import json
+import json, os
 def start(context):
+    if os.path.exists(flaw := context.stateRoot + "/fail-once"):
+        os.unlink(flaw)
+        raise OSError("briefly down")
     def read(name, params, extras):
         return {"body": json.dumps([context.emit(json.loads(params["event"])) for _ in range(int(name))])}
     view = {"plugin": context.id, "title": "Shell", "read": read}
@@ -91,6 +94,7 @@ def test_secrets_and_hosts_are_for_the_plugin_that_was_granted_them_and_only_on_
         swarm.do("a", "good 'echo $CORAL_PLUGIN_MODE$TOKEN; ls $CORAL_PLUGIN_STATE'", fork=fork) == "mock\n"
     )
     assert "reached" not in swarm.do("a", f'! good "{fetch}"', fork=fork)
+    assert swarm.api.plugin("good")["ungranted"] == ["secret:good/UNGRANTED"]
     assert SECRET not in json.dumps(swarm.events())
 
 
@@ -115,12 +119,14 @@ def test_nobody_else_reads_a_plugins_state_and_no_plugin_reads_a_workspace(swarm
 
 
 def test_only_named_files_of_exported_folders_reach_the_caller(swarm):
-    made = "cd $CORAL_PLUGIN_STATE; mkdir -p out; echo shown > out/a.txt; echo no | tee out/unnamed > kept"
+    made = "cd $CORAL_PLUGIN_STATE; mkdir -p out; echo shown > out/a.txt"
+    made += "; touch out/é out/b.txt; echo no | tee out/unnamed > kept"
     links = "ln -sf ../kept out/link; ln -sfn .. out/up"
     named = "ls -d $PWD/out/a.txt $PWD/kept $PWD/out/link $PWD/out/up/kept $PWD/out/../kept"
+    named += r'; echo Saved $PWD/out/b.txt. "\"$PWD/out/\u00e9\""'
     script = f"good '{made}; {links}; {named}' > /dev/null"
-    script += "; find /coral/state ! -type d; cat /coral/state/good/out/*"
-    assert swarm.do("b", script) == "/coral/state/good/out/a.txt\nshown\n"
+    script += "; find /coral/state ! -type d -printf '%P\\n' | sort; cat /coral/state/good/out/*"
+    assert swarm.do("b", script) == "good/out/a.txt\ngood/out/b.txt\ngood/out/é\nshown\n"
 
 
 @pytest.mark.parametrize(
@@ -166,9 +172,9 @@ def test_a_flood_is_refused(swarm):
 
 
 def test_a_runtime_that_dies_is_started_again(swarm):
-    swarm.do("a", "good 'kill -9 -1' || true")
+    swarm.do("a", "good 'touch $CORAL_PLUGIN_STATE/fail-once; kill -9 -1' || true")
     eventually(lambda: swarm.api.plugin("good")["problem"])
-    eventually(lambda: swarm.api.plugin("good")["state"] == "running")
-    assert emit(swarm, "good")
+    assert emit(swarm, "good", data={"source": {"externalRef": 7}})
+    assert "briefly down" in swarm.api.plugin("good")["problem"]
     swarm.settle()
     swarm.verify()

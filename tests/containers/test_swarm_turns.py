@@ -25,6 +25,19 @@ def swarm(shared):
     shared.verify()
 
 
+def test_a_change_is_seen_after_turns_that_changed_nothing(swarm):
+    for change in (
+        "printf y 1<> AGENTS.md",
+        "mkdir -p new; touch new/file",
+        "rm context.py",
+        "chmod +x AGENTS.md",
+    ):
+        for _ in range(2):
+            swarm.do("b", "sleep 0.1")
+        swarm.do("b", change)
+        assert swarm.do("b", "git status --porcelain") == ""
+
+
 def test_a_send_along_a_route_runs_the_sender_and_then_the_recipients(swarm):
     after = swarm.api.state.last_seq()
     assert swarm.do("a", "coral send --to b --to agent/c --to b --text '- hello'; bin/tool") == "ran\n"
