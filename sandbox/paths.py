@@ -3,6 +3,8 @@
 WORKSPACE = "/workspace"
 HOME = "/home/coral"
 DISCARDED = HOME + "/discarded"
+BUILTIN_BRIEF, BUILTIN_SESSIONS, BUILTIN_SKILLS = ".builtin/BRIEF.md", ".builtin/sessions", ".agents/skills"
+"""These are within the home."""
 TEMP = "/tmp"
 EVAL_LOGS = "/tmp/eval_logs"
 

@@ -29,6 +29,18 @@ class Run(Say):
 
 
 @dataclass
+class Calls(Say):
+    """Each call is a tool's name, and its arguments as a dictionary or as raw text."""
+
+    calls: tuple = ()
+
+    def pieces(self):
+        for name, arguments in self.calls:
+            text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+            yield f"call_{next(_ids)}", name, (text[:3], text[3:])
+
+
+@dataclass
 class Fail:
     status: int
     body: dict = field(
@@ -101,13 +113,22 @@ def _messages(answer, model):
     if isinstance(answer, Run):
         block = {"type": "tool_use", "id": f"toolu_{next(_ids)}", "name": "Bash", "input": {}}
         delta = {"type": "input_json_delta", "partial_json": json.dumps({"command": answer.text})}
-    stop = {"stop_reason": "tool_use" if isinstance(answer, Run) else "end_turn"}
+    further = []
+    for index, (id, name, halves) in enumerate(answer.pieces() if isinstance(answer, Calls) else (), 1):
+        use = {"type": "tool_use", "id": id, "name": name, "input": {}}
+        further.append({"type": "content_block_start", "index": index, "content_block": use})
+        for half in halves:
+            piece = {"type": "input_json_delta", "partial_json": half}
+            further.append({"type": "content_block_delta", "index": index, "delta": piece})
+        further.append({"type": "content_block_stop", "index": index})
+    stop = {"stop_reason": "tool_use" if isinstance(answer, Run | Calls) else "end_turn"}
     whole = {**message, **stop, "content": [{"type": "text", "text": answer.text}]}
     return {**whole, "usage": {**usage, "output_tokens": output}}, [
         {"type": "message_start", "message": {**message, "usage": usage}},
         {"type": "content_block_start", "index": 0, "content_block": block},
         {"type": "content_block_delta", "index": 0, "delta": delta},
         {"type": "content_block_stop", "index": 0},
+        *further,
         {"type": "message_delta", "delta": stop, "usage": {"output_tokens": output}},
         {"type": "message_stop"},
     ]
@@ -135,9 +156,17 @@ def _chat(answer, model, with_usage):
     usage = {"prompt_tokens": fresh + cached, "completion_tokens": output}
     usage["prompt_tokens_details"] = {"cached_tokens": cached}
     message = {"role": "assistant", "content": answer.text}
+    pieces = []
+    for index, (id, name, halves) in enumerate(answer.pieces() if isinstance(answer, Calls) else ()):
+        pieces.append({"index": index, "id": id, "type": "function", "function": {"name": name}})
+        pieces += [{"index": index, "function": {"arguments": half}} for half in halves]
     return {"model": model, "choices": [{"message": message}], "usage": usage}, [
         {"choices": [{"index": 0, "delta": message}], "usage": None},
-        {"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}], "usage": None},
+        *({"choices": [{"index": 0, "delta": {"tool_calls": [piece]}}]} for piece in pieces),
+        {
+            "choices": [{"index": 0, "delta": {}, "finish_reason": "tool_calls" if pieces else "stop"}],
+            "usage": None,
+        },
         *([{"choices": [], "usage": usage}] if with_usage else []),
         "[DONE]",
     ]

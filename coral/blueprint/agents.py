@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shlex
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -14,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from coral.blueprint.builtin import BuiltinOptions
 from coral.blueprint.legacy import GatewaySection, SrtSection
 from coral.blueprint.section import (
     Count,
@@ -23,6 +23,7 @@ from coral.blueprint.section import (
     Text,
     Whole,
     Word,
+    as_words,
     inner_path,
     lower,
     matching,
@@ -31,10 +32,6 @@ from coral.harnesses import HARNESSES, canonical_name
 
 MAX_AGENTS = 1000
 Model = Annotated[str, matching(r"(\w[\w.:/@+\[\]-]{0,199})?", "a model's name, such as sonnet")]
-
-
-def _as_words(value: object) -> object:
-    return shlex.split(value) if isinstance(value, str) else value
 
 
 def _search_mode(value: object) -> object:
@@ -49,8 +46,8 @@ def _runtime(value: str) -> str:
     return name
 
 
-class RuntimeOptions(Section):
-    command: Annotated[list[str], BeforeValidator(_as_words)] = []
+class RuntimeOptions(BuiltinOptions):
+    command: Annotated[list[str], BeforeValidator(as_words)] = []
     mounts: dict[Text, Annotated[str, AfterValidator(inner_path)]] = {}
     role_file: str = ""
     add_dirs: list[Text] = []
@@ -62,7 +59,7 @@ class RuntimeOptions(Section):
     stream_partial_output: bool = False
 
     def given(self) -> dict[str, Any]:
-        return {name: value for name, value in self if value}
+        return {name: value for name, value in self if value != type(self).model_fields[name].default}
 
 
 class HeartbeatOptions(Section):

@@ -10,6 +10,7 @@ from pathlib import Path
 from shlex import quote
 from typing import Any, Literal
 
+from coral.blueprint.builtin import BuiltinOptions
 from coral.blueprint.definition import Definition, Migration
 from coral.blueprint.legacy import GatewaySection, SrtSection
 from coral.blueprint.loader import Origins
@@ -71,7 +72,10 @@ INERT = frozenset(
         *("agents.grader_pending_max_age", "agents.min_clean_runtime_seconds"),
         *(f"agents.runtime_options.{name}" for name in ("command", "add_dirs", "fast_mode", "personality")),
         *(f"agents.runtime_options.{name}" for name in ("model_reasoning_effort", "web_search", "mode")),
-        "agents.runtime_options.stream_partial_output",
+        *(
+            f"agents.runtime_options.{name}"
+            for name in ("stream_partial_output", *BuiltinOptions.model_fields)
+        ),
         *("agents.heartbeat", "agents.reflect_every", "agents.heartbeat_every", "agents.warmstart.enabled"),
         *("agents.binding", "agents.isolate_user", "grader.models", "workspace.base_dir"),
         *(f"agents.gateway.{name}" for name in GatewaySection.model_fields),

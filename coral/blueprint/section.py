@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
+import shlex
 from typing import Annotated, Any
 
 from pydantic import (
@@ -22,6 +23,10 @@ def inner_path(path: str) -> str:
     if normal.split("/")[0] in ("", ".", ".."):
         raise ValueError("should be a path inside the seed, such as evaluate.py")
     return normal
+
+
+def as_words(value: object) -> object:
+    return shlex.split(value) if isinstance(value, str) else value
 
 
 def lower(value: object) -> object:

@@ -146,6 +146,7 @@ def _problems(definition: Definition, group: Assignment) -> Iterator[tuple[str, 
         )
     for name in sorted(options.given().keys() - {*COMMON_OPTIONS, *harness.options}):
         yield f"runtime_options.{name}", f"{group.runtime} has no option {name}. Remove it."
+    yield from harness.problems()
     if group.runtime == "codex" and group.model in MODEL_ALIASES:
         yield (
             "model",
@@ -169,8 +170,8 @@ def _problems(definition: Definition, group: Assignment) -> Iterator[tuple[str, 
 def _may_serve(runtime: str, model: str) -> bool:
     """A model of no known maker is on the operator's own server, which any runtime may use."""
     if model in MODEL_ALIASES or model.startswith("claude-"):
-        return runtime in ("claude_code", "command")
-    return runtime in ("codex", "command") or _likely_runtime(model, has_command=False) != "codex"
+        return runtime in ("claude_code", "command") or (runtime == "builtin" and model not in MODEL_ALIASES)
+    return runtime in ("codex", "command", "builtin") or _likely_runtime(model, has_command=False) != "codex"
 
 
 def _likely_runtime(model: str, has_command: bool) -> str:

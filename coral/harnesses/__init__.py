@@ -1,6 +1,7 @@
 """The programs that can be an agent. Each is described here, and run by the one turn loop."""
 
 from coral.harnesses.base import Harness
+from coral.harnesses.builtin import Builtin
 from coral.harnesses.claude_code import ClaudeCode
 from coral.harnesses.codex import Codex
 from coral.harnesses.command import Command
@@ -10,7 +11,8 @@ from coral.harnesses.opencode import OpenCode
 from coral.harnesses.pi import Pi
 
 HARNESSES: dict[str, type[Harness]] = {
-    harness.name: harness for harness in (ClaudeCode, Codex, OpenCode, Pi, CursorAgent, Kiro, Command)
+    harness.name: harness
+    for harness in (ClaudeCode, Codex, OpenCode, Pi, CursorAgent, Kiro, Builtin, Command)
 }
 _BY_ALIAS = {alias: name for name, harness in HARNESSES.items() for alias in (name, *harness.aliases)}
 

@@ -91,6 +91,7 @@ class Harness:
     options: ClassVar[Sequence[str]] = ()
     """The keys of `runtime_options` that it takes, beside those that every harness does."""
     install: ClassVar[Install | None] = None
+    system_packages: ClassVar[Sequence[str]] = ()
     login: ClassVar[Login | None] = None
     brief_file: ClassVar[str | None] = None
     """Where, in the home, it reads instructions. With none, a session's first prompt holds the brief."""
@@ -136,6 +137,10 @@ class Harness:
     def models(self) -> list[str]:
         """What it may ask the gateway for. The first is its own, and the rest are helpers."""
         return [self.setup.model] if self.setup.model and not self.setup.own_login else []
+
+    def problems(self) -> Iterator[tuple[str, str]]:
+        """Each key of its agent's that it cannot work with, and why."""
+        return iter(())
 
     def launch(self, prompt: str, session: Session) -> Launch:
         raise NotImplementedError

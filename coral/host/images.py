@@ -68,6 +68,8 @@ class Images:
         built = {
             name: self._with(*node, self._builder.harness_step(name, how)) for name, how in installs.items()
         }
+        for kind in {type(harness) for harness in harnesses if harness.system_packages}:
+            built[kind.name] = self._with(*node, *steps.packages(kind.system_packages, (), ()))
         plain = self._with(*node) if node else self.submission
         return {harness.name: built.get(harness.name, plain) for harness in harnesses}
 

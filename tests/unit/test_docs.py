@@ -11,7 +11,10 @@ def page(name):
 
 
 def test_every_key_setting_and_command_is_documented():
-    assert [key for key in all_keys() if f"`{key}`" not in page("tasks.md") + page("from-coral.md")] == []
+    builtin = re.sub(r"`(\w+)`", r"`agents.runtime_options.\1`", page("builtin.md"))
+    assert [
+        key for key in all_keys() if f"`{key}`" not in page("tasks.md") + page("from-coral.md") + builtin
+    ] == []
     names = [*Settings.model_fields, *(c.callback.__name__ for c in app.registered_commands if not c.hidden)]
     assert [name for name in names if not re.search(rf"`{name}\b", page("commands.md"))] == []
 

@@ -1,0 +1,157 @@
+"""Asks the model, runs the tools that it calls, and repeats until it calls none."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import threading
+from collections.abc import Callable
+from http.client import HTTPException
+
+from coral.errors import Refused
+from coral.sandbox.builtin import compaction, tools
+from coral.sandbox.builtin.adapters import Adapter, Data, adapter_for
+from coral.sandbox.builtin.conversation import Conversation
+from coral.sandbox.builtin.halting import Halt
+from coral.sandbox.builtin.options import Options
+from coral.sandbox.builtin.tools.base import Workplace
+from coral.sandbox.builtin.transport import ModelError
+
+_ATTEMPTS = 6
+_FULL = 0.8
+_OVERFLOW = re.compile(r"context[_ ](length|size|window)|prompt is too long", re.IGNORECASE)
+
+
+class OutOfSteps(Exception):
+    pass
+
+
+class Loop:
+    def __init__(
+        self,
+        options: Options,
+        conversation: Conversation,
+        halt: Halt,
+        on_event: Callable[[Data], object],
+        adapter: Adapter | None = None,
+    ) -> None:
+        self._options = options
+        self._conversation = conversation
+        self._halt = halt
+        self._on_event = on_event
+        replies = sum(message["role"] == "assistant" for message in conversation.messages)
+        self._adapter = adapter or adapter_for(options, replies)
+        self._place = Workplace(options, halt, self._delegate)
+        self._instructions = f"{options.instructions}\n\n{options.extra_instructions}".strip()
+        self._tools = [tool.schema for tool in tools.offered(options).values()]
+        self._secrets = [value for name in options.secrets if (value := os.environ.get(name))]
+
+    def run(self, task: str) -> str:
+        """Returns the answer. Raises Halted, OutOfSteps or ModelError."""
+        seconds = self._options.timeout
+        alarm = threading.Timer(seconds or 0, self._halt.set, [f"It reached its timeout of {seconds} s."])
+        if seconds:
+            alarm.start()
+        try:
+            return self._converse(task)
+        finally:
+            alarm.cancel()
+
+    def _converse(self, task: str) -> str:
+        for call in self._conversation.unanswered_calls():
+            self._conversation.add(_result(call, "It was interrupted, and may have partly run.", failed=True))
+        self._conversation.add({"role": "user", "content": self._mask(task)})
+        for _ in range(self._options.max_steps):
+            self._conversation.add(reply := self._next_reply())
+            self._on_event(reply)
+            if not reply["tool_calls"]:
+                return str(reply["content"])
+            for call in reply["tool_calls"]:
+                self._halt.check()
+                text, failed = tools.call(self._place, call)
+                self._conversation.add(result := _result(call, self._mask(text), failed))
+                self._on_event(result)
+        raise OutOfSteps(f"It stopped after {self._options.max_steps} steps.")
+
+    def _next_reply(self) -> Data:
+        options, conversation = self._options, self._conversation
+        used = conversation.tokens([self._instructions, self._tools])
+        if used > _FULL * (options.context_tokens - options.reply_tokens):
+            self._compact(options.context_tokens)
+        try:
+            return self._ask(self._instructions, conversation.messages, self._tools)
+        except ModelError as error:
+            if not _OVERFLOW.search(str(error)):
+                raise
+        self._compact(min(used, options.context_tokens) // 2)  # Its window is smaller than we were told.
+        return self._ask(self._instructions, conversation.messages, self._tools)
+
+    def _compact(self, context_tokens: int) -> None:
+        def summarize(record: str) -> str:
+            return str(
+                self._ask(compaction.INSTRUCTIONS, [{"role": "user", "content": record}], [])["content"]
+            )
+
+        self._conversation.replace(compaction.compact(self._conversation.messages, context_tokens, summarize))
+        self._on_event({"role": "notice", "content": "The conversation was compacted."})
+
+    def _ask(self, instructions: str, messages: list[Data], offered: list[Data]) -> Data:
+        options = self._options
+        asked: Data = {
+            "model": options.model,
+            "instructions": instructions,
+            "messages": messages,
+            "tools": offered,
+        }
+        asked["options"] = {"effort": options.effort, "reply_tokens": options.reply_tokens}
+        for attempt in range(1, _ATTEMPTS + 1):
+            self._halt.check()
+            try:
+                return self._tidied(self._adapter(asked, self._halt))
+            except ModelError as error:
+                fault = error
+            except (OSError, HTTPException) as error:
+                fault = ModelError(f"The model's connection failed: {error}")
+            except (ValueError, LookupError, TypeError, AttributeError, Refused) as error:
+                raise ModelError(f"The model gave no answer that can be read: {error!r}") from error
+            if attempt == _ATTEMPTS or not fault.may_pass or _OVERFLOW.search(str(fault)):
+                break
+            self._on_event({"role": "notice", "content": f"Trying again after: {fault}"})
+            self._halt.check(wait=2**attempt / 4 if fault.wait is None else fault.wait)
+        raise fault
+
+    def _tidied(self, reply: Data) -> Data:
+        calls = [tools.parse(call) for call in reply.get("tool_calls") or ()]
+        if len({call["id"] for call in calls}) < len(calls):
+            calls = [{**call, "id": f"{call['id']}_{number}"} for number, call in enumerate(calls)]
+        more = {key: reply[key] for key in ("tokens", "thinking") if reply.get(key)}
+        return {"role": "assistant", "content": str(reply.get("content") or ""), "tool_calls": calls, **more}
+
+    def _mask(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "[secret]").replace(json.dumps(secret)[1:-1], "[secret]")
+        return text
+
+    def _delegate(self, task: str) -> str:
+        options = self._options
+        names = [
+            name
+            for name, tool in tools.offered(options).items()
+            if name != "subagents" and (tool.only_reads or options.subagent_allow_writes)
+        ]
+        own = options._replace(allowed_tools=names, timeout=None)
+        try:
+            return Loop(own, Conversation(), self._halt, lambda _: None, self._adapter).run(task)
+        except (ModelError, OutOfSteps) as error:
+            return f"It did not finish. {error}"
+
+
+def _result(call: Data, text: str, failed: bool) -> Data:
+    return {
+        "role": "tool",
+        "tool_call_id": call["id"],
+        "name": call["name"],
+        "content": text,
+        "is_error": failed,
+    }
