@@ -161,7 +161,7 @@ class Swarm(Entry):
         for plugin, agent in _repeated((edge.plugin, edge.ingress_to) for edge in self.plugin_ingress):
             yield f"pluginIngress has {plugin} to {agent} twice."
         for member in self.agents:
-            if not member.model and canonical_name(member.harness) != "command":
+            if not member.model and canonical_name(member.harness) not in ("command", "builtin"):
                 yield f"the agent {member.id} has no model."
             if member.options.mounts or member.options.role_file:
                 yield f"the agent {member.id} cannot have mounts or a role_file. Put those files in its seed."

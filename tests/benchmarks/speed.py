@@ -167,6 +167,30 @@ def bench_plugins(lab):
     record("time added to a plugin's command", spent - floor, "ms", floor, "30 ms", spent - floor <= 30)
 
 
+def bench_builtin(lab):
+    """A step is one scripted reply and one `file_info`, with both saved and reported."""
+
+    def turn_ms(agent):
+        swarm.api.restart_agent(agent, "new")
+        swarm.api.send([agent], "Go")
+        swarm.settle()
+        return swarm.turns(agent)[-1]["seconds"] * 1000
+
+    step = {"tool_calls": [{"name": "file_info", "arguments": {"path": "."}}]}
+    memory = {"tool_calls": [{"name": "shell", "arguments": {"command": "grep VmRSS /proc/$PPID/status"}}]}
+    scripts = {"none": [], "many": [step] * 190, "memory": [memory]}
+    agents = [member(id, harness="builtin", options={"mock_replies": each}) for id, each in scripts.items()]
+    swarm = LiveSwarm(lab, definition(agents, [], []))
+    floor, spent = (statistics.median(turn_ms(id) for _ in range(5)) for id in ("none", "many"))
+    record("a turn of the built-in harness with no step", floor, "ms")
+    record("its time for a step", each := (spent - floor) / 190, "ms", None, "5 ms", each <= 5)
+    turn_ms("memory")
+    (size,) = (
+        int(s["text"].split()[1]) / 1024 for s in swarm.api.trajectory("memory") if s["kind"] == "result"
+    )
+    record("its memory", size, "MB", None, "25 MB", size <= 25)
+
+
 def bench_call(lab):
     seed = {f"seed/package{n // 100}/module{n}.py": f"VALUE = {n}\n" * 80 for n in range(5000)}
     run = lab.start(
@@ -399,6 +423,7 @@ def main():
         "eval": bench_eval,
         "turn": bench_turn,
         "plugins": bench_plugins,
+        "builtin": bench_builtin,
         "call": bench_call,
         "rate": bench_rate,
         "start": bench_start,
