@@ -244,5 +244,6 @@ def _suggest(name: str, only: set[str] | None = None) -> str:
         f"{section}.{match}".lstrip(".")
         for match in difflib.get_close_matches(last.lower(), siblings, 1, 0.7)
     ]
-    close = close or [key for key in known if key.rpartition(".")[2] == last]
+    namesakes = [key for key in known if key.rpartition(".")[2] == last]
+    close = close or [key for key in namesakes if key.count(".") == min(n.count(".") for n in namesakes)]
     return f"Did you mean {' or '.join(close)}?" if close else f"The keys here are {', '.join(siblings)}."
