@@ -236,12 +236,14 @@ def offline(module_of, monkeypatch, tmp_path):
     return Offline()
 
 
-def test_21_captures_come_newest_first_as_20_and_1(offline, module_of):
-    recorder, page = offline.recorder(None), module_of("page").Page(offline.archive)
+def test_21_captures_come_newest_first_as_20_and_1(lab):
+    packages, env = {"apt": ["tesseract-ocr"], "pip": ["pillow"]}, {"CORAL_SCREEN_SETTLE_SECONDS": "0.05"}
+    screen = plugin("screen", packages=packages, env=env)
+    swarm = deploy(lab, screen, agents="a", routes=(), files={"agents/a/context.py": COMPOSER})
     for number in range(21):
-        recorder.record(offline.frame(str(number) * 6, 21 - number, f"App {number // 4}"))
-    first = json.loads(page.read("captures", {}, None)["body"])
-    second = json.loads(page.read("captures", {"before": first["nextCursor"]}, None)["body"])
+        capture(swarm, showing(str(number) * 6), f"App {number // 4}")
+    first = listing(swarm)
+    second = listing(swarm, before=first["nextCursor"])
     assert (len(first["items"]), len(second["items"]), second["nextCursor"]) == (20, 1, None)
     times = [each["capturedAt"] for each in first["items"] + second["items"]]
     assert times == sorted(set(times), reverse=True)
