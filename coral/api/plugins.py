@@ -48,7 +48,8 @@ class PluginAccess(Reader):
 
     def plugin(self, plugin_id: str) -> dict[str, Any]:
         """With the diff from its pin to its draft, and the end of what its runtime printed."""
-        found = next(each for each in self.plugins() if each["id"] == self._require_plugin(plugin_id))
+        self._require_plugin(plugin_id)
+        found = next(each for each in self.plugins() if each["id"] == plugin_id)
         printed, _ = last_entries(self.folder.plugins / plugin_id / "log.jsonl", None, 8000)
         diff = self.diff(found["commit"], found["draftCommit"])
         return {**found, "diff": diff, "log": "".join(entry["text"] for entry in printed)[-8000:]}

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from coral.harnesses.base import Event, Harness, Launch, Session, Step, tool_step
+from coral.harnesses.claude_code import MODEL_ALIASES
 from coral.sandbox import paths
 from coral.sandbox.builtin.options import Options
 
@@ -46,7 +47,7 @@ class Builtin(Harness):
 
     def problems(self) -> Iterator[tuple[str, str]]:
         chosen = self._options()
-        if self.provider and self.setup.model in ("", "sonnet", "opus", "haiku"):
+        if self.provider and self.setup.model in ("", *MODEL_ALIASES):
             yield (
                 "model",
                 "builtin needs a model's full name, as its server knows it. Set one, or pass --model.",

@@ -182,6 +182,7 @@ def test_a_plugin_that_cannot_start_stops_the_deployment(lab):
 
 def test_a_key_goes_only_to_the_plugin_that_it_was_granted_for(lab):
     swarm = deploy(lab, env={"TOKEN": "dummy"})
+    assert "Its plugins: none" in lab.refusal("plugins", "q", "--run", swarm.path)
     first, files = swarm.revision, {**IDLE, "bin/q.py": "import os; print(os.environ.get('TOKEN'))"}
     entry = {"id": "q", "command": "q", "exposedTo": ["a"], "secrets": ["TOKEN"]}
     adding = {"definition": definition(plugins=[entry]), "addedPlugins": {"q": "/tmp/q"}}
