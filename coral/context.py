@@ -24,10 +24,23 @@ from coral.runs.folder import RunFolder
 from coral.runs.scopes import Scopes
 from coral.sandbox.channel import start_thread
 from coral.settings import Settings
-from coral.spending import Caps
+from coral.spending import Caps, Purse
 from coral.store.repository import GitStore
 
 Handler = Callable[[Any, dict[str, Any]], None]
+Approval = Callable[[str, dict[str, Any]], bool | str]
+"""Given a tool's name and arguments. True allows the call; False, or a reason, denies it."""
+
+
+@dataclass(frozen=True)
+class Ties:
+    """What a run has from the program that hosts it."""
+
+    approval: Approval | None = None
+    on_event: Callable[[dict[str, Any]], object] | None = None
+    """Given each step of each agent's trajectory."""
+    purse: Purse | None = None
+    """A budget that it shares with other runs."""
 
 
 class Haste(enum.IntEnum):
@@ -59,6 +72,11 @@ class Ending:
             return self._changed.wait_for(lambda: self.haste >= haste, seconds)
 
 
+def caps_of(definition: Definition, own: Settings) -> Caps:
+    stop = definition.run.stop
+    return Caps(stop.max_cost_usd or own.max_cost_usd, stop.max_tokens or own.max_tokens, not stop.max_tokens)
+
+
 @dataclass
 class RunContext:
     folder: RunFolder
@@ -70,6 +88,7 @@ class RunContext:
     run_id: str
     seed: str
     log: Any
+    ties: Ties = field(default_factory=Ties)
     ending: Ending = field(default_factory=Ending)
 
     @property
@@ -108,10 +127,7 @@ class RunContext:
 
     @property
     def caps(self) -> Caps:
-        stop, own = self.definition.run.stop, self.settings
-        return Caps(
-            stop.max_cost_usd or own.max_cost_usd, stop.max_tokens or own.max_tokens, not stop.max_tokens
-        )
+        return caps_of(self.definition, self.settings)
 
     def fail(self, error: BaseException) -> None:
         """Ends the run at once. Whatever was acknowledged is in the ledger, so `resume` can go on."""

@@ -4,3 +4,19 @@ class CoralError(Exception):
 
 class Refused(CoralError):
     """A request that was declined. Its message crosses to the caller, who may be an agent."""
+
+
+class NotFound(Refused):
+    """It names a harness, a tool or a tool call that is not there."""
+
+
+class Busy(Refused):
+    """The harness is at work, or there is no room for another."""
+
+
+class NotGranted(Refused):
+    """It asks for more than the operator has granted."""
+
+
+class Unanswered(CoralError):
+    """A harness's task ended with no answer, or its tool failed."""

@@ -36,6 +36,8 @@ class Settings(BaseSettings):
     max_agents: PositiveInt = 16
     max_grading_workers: PositiveInt = 4
     """More of either takes a grant."""
+    max_harnesses: PositiveInt = 64
+    """How many `coral serve` keeps open."""
     max_cost_usd: Annotated[FiniteFloat, Field(gt=0)] = 20
     max_tokens: PositiveInt = 20_000_000
     """A run's caps, unless it sets its own; more takes a grant. This token cap is on models with no price."""

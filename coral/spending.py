@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from dataclasses import dataclass
 
 from coral.text import count
@@ -50,6 +51,34 @@ class Caps:
         if (spent.unpriced_tokens if self.unpriced_only else spent.tokens) >= self.tokens:
             return "max_tokens", f"it reached its cap of {count(self.tokens, 'token')}"
         return None
+
+
+class Purse:
+    """Caps, with what has been spent and what open calls could still cost. Several runs may share one.
+
+    A call begins only if the caps would still have room should every open call cost its worst. So parallel
+    calls cannot multiply an overrun: the total passes a cap by one call at most.
+    """
+
+    changed = threading.Condition()
+    """One for all, since a call may need room in two."""
+
+    def __init__(self, caps: Caps, spent: Spending) -> None:
+        self.caps = caps
+        self.spent = spent
+        self.promised: dict[str, Spending] = {}
+
+    def reached(self) -> tuple[str, str] | None:
+        return self.caps.reached(self.spent)
+
+    def has_room(self) -> bool:
+        return not self.caps.reached(sum(self.promised.values(), self.spent))
+
+    def settle(self, call_id: str, spent: Spending) -> None:
+        with self.changed:
+            self.promised.pop(call_id, None)
+            self.spent += spent
+            self.changed.notify_all()
 
 
 def dollars(amount: float) -> str:

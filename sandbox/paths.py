@@ -36,6 +36,9 @@ GRADER_SOURCE = "/opt/task"
 AGENT_SOCKET = "\0coral"
 PROXY_PORT = 3128
 GATEWAY_PORT = 3129
+APPROVAL_PORT = 3130
+ASKS_APPROVAL = "CORAL_ASKS_APPROVAL"
+"""A variable that is set if the built-in harness must ask the host before each tool call."""
 
 
 def is_within(path: str, folder: str) -> bool:

@@ -55,3 +55,6 @@ def connect(channel: Channel, request: Message) -> None:
         os.environ.update(start_proxy(channel), no_proxy=local, NO_PROXY=local)
     if request["gateway"]:
         forward_port(channel, paths.GATEWAY_PORT, "gateway", half_close=False)
+    if request.get("approval"):
+        forward_port(channel, paths.APPROVAL_PORT, "approval", half_close=False)
+        os.environ[paths.ASKS_APPROVAL] = "1"

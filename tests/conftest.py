@@ -1,4 +1,6 @@
 import contextlib
+import os
+from unittest import mock
 
 import pytest
 from hypothesis import settings
@@ -34,3 +36,10 @@ def lab(tmp_path_factory):
 def module_lab(tmp_path_factory):
     with _lab(tmp_path_factory) as made:
         yield made
+
+
+@pytest.fixture
+def scrubbed(lab):
+    """For a host in the test's own process."""
+    with mock.patch.dict(os.environ, lab.env, clear=True):
+        yield

@@ -62,9 +62,12 @@ class Agent:
         """The latest, which may be over."""
         return self._driver.turn
 
+    @property
+    def sandbox(self) -> Sandbox | None:
+        return self._quarters.sandbox
+
     def resources(self) -> dict[str, float]:
-        sandbox = self._quarters.sandbox
-        return sandbox.resources() if sandbox else {}
+        return sandbox.resources() if (sandbox := self.sandbox) else {}
 
     def wake(self) -> None:
         """It has mail. A model's turn ends for that at its next call, when no work can be lost."""
@@ -93,7 +96,7 @@ class Agent:
     def kill(self) -> None:
         self._cut_short = True
         self.retire()
-        if sandbox := self._quarters.sandbox:
+        if sandbox := self.sandbox:
             sandbox.stop()
 
     def run(self, may_begin: threading.Event, delay: float, on_halt: Callable[[Agent], None]) -> None:
@@ -222,7 +225,7 @@ class Agent:
             sandbox.explain(error)
         if sandbox.stopped:
             return TurnEnd(f"its sandbox was stopped: {sandbox.stopped.detail}")
-        has_mail = self._wake.is_set if self._duty.is_continuous else bool
+        has_mail = self._wake.is_set if self._duty.yields_to_mail else bool
         return self._driver.run(sandbox, inputs, has_mail, lambda: self._cut_short, on_trial)
 
     def _replace(self, sandbox: Sandbox) -> None:

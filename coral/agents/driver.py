@@ -96,8 +96,13 @@ class Driver:
         return end
 
     def log(self, step: Step) -> None:
-        more = {name: value for name in ("id", "failed", "partial") if (value := getattr(step, name))}
-        self._trajectory.write(self._turn_id, step.kind, step.text, **more)
+        more = {name: value for name in ("id", "failed", "partial", "tool") if (value := getattr(step, name))}
+        entry = self._trajectory.write(self._turn_id, step.kind, step.text, **more)
+        if on_event := self._context.ties.on_event:
+            try:
+                on_event({"agent": self._agent_id, **entry})
+            except Exception as error:
+                self._context.log.error("the on_event callback failed", exc_info=error)
 
     def close(self) -> None:
         self._trajectory.close()
@@ -120,7 +125,7 @@ class Driver:
         if len(prompt) > (limit := _TRIAL_PROMPT if self._on_trial else harness.max_prompt):
             files[name := f"messages/{self._turn_id}.md"] = prompt
             prompt = f"{shorten(prompt, limit)}\n\nRead the whole of this message in {paths.HOME}/{name}."
-        launch = harness.launch(prompt + "\n", session)
+        launch = self._duty.launch(prompt, session)
         return replace(launch, files={**launch.files, **files})
 
     def _on_step(self, step: Step) -> None:
@@ -141,6 +146,7 @@ class Driver:
             self._announced = None
         if heard:
             self._note_told()
+        self._duty.on_step(step)
         self.log(step)
 
     def _note_told(self) -> None:

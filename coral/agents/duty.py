@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from coral.context import Handler
 from coral.engine.sandbox import Sandbox
+from coral.harnesses.base import Launch, Session, Step
 from coral.ledger import events
 from coral.ledger.chain import Envelope
 
@@ -17,7 +18,9 @@ if TYPE_CHECKING:
 class Duty(ABC):
     agent: Agent
     is_continuous: bool
-    """Its turns are one conversation, which mail may break into. If not, each counts whole or not at all."""
+    """Its turns are one conversation. If not, each counts whole or not at all."""
+    yields_to_mail = False
+    """Whether new mail ends a turn at its next model call."""
     retries = True
     """Whether mail that a failed turn never read is delivered again."""
     brief = ""
@@ -62,6 +65,12 @@ class Duty(ABC):
         return
 
     def begin(self, sandbox: Sandbox, turn_id: str, inputs: list[Envelope]) -> None:
+        return
+
+    def launch(self, prompt: str, session: Session) -> Launch:
+        return self.agent.harness.launch(prompt + "\n", session)
+
+    def on_step(self, step: Step) -> None:
         return
 
     def release(self) -> None:

@@ -180,6 +180,7 @@ class Quarters:
             env={**(variables if gateway else {}), **granted_secrets(context.definition, harness)},
             gateway=gateway,
             proxy="proxy" in self._handlers,
+            approval="approval" in self._handlers,
         )
         with stream:
             sender = files.FileSender(stream.write)

@@ -19,7 +19,7 @@ _GO_ON = "You were interrupted. Go on with what you were last told."
 
 
 class Researcher(Duty):
-    is_continuous = True
+    is_continuous = yields_to_mail = True
 
     def __init__(self, context: RunContext, agent_id: str, agenda: Agenda, requests: AgentRequests) -> None:
         self.brief = agenda.brief(agent_id)

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Mapping
 
 from coral.agents.agent import Agent
+from coral.agents.approvals import Approver
 from coral.agents.duty import Duty
 from coral.agents.quarters import Quarters, make_writable_folder
 from coral.agents.refusals import Refusals
@@ -51,6 +52,8 @@ class Team:
             handlers = duty.handlers()
             if not harness.setup.own_login:
                 handlers["gateway"] = gateway.handler(caller)
+            if (approver := Approver(context, agent_id, harness, caller)).is_needed:
+                handlers["approval"] = context.guarded(approver)
             if hosts := hosts_of(context.definition, harness):
                 from coral.network.proxy import Proxy
 

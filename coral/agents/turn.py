@@ -155,7 +155,7 @@ class Turn:
             return
         try:
             steps = list(self._harness.read(json.loads(line)))
-            if not all(isinstance(step.text, str) and isinstance(step.id, str) for step in steps):
+            if not all(isinstance(text, str) for step in steps for text in (step.text, step.id, step.tool)):
                 raise TypeError
         except (ValueError, LookupError, TypeError, AttributeError, RuntimeError):
             steps = [Step("output", line.decode(errors="replace") + "\n", partial=True)]

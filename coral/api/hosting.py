@@ -8,9 +8,9 @@ import json
 import os
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from coral.api.run import Run
 from coral.bundled import find_blueprint
@@ -20,33 +20,44 @@ from coral.runs.folder import LEDGER
 
 if TYPE_CHECKING:
     from coral.blueprint.grants import Consent
+    from coral.context import Approval, Ties
     from coral.harnesses.base import Harness
     from coral.host.host import Host
 
 
 def opened(
-    path: Path, folder: Path | str | None, overrides: Sequence[str], consent: Consent, progress: Progress
+    path: Path,
+    folder: Path | str | None,
+    overrides: Sequence[str],
+    consent: Consent,
+    progress: Progress,
+    ties: Ties | None = None,
 ) -> contextlib.AbstractContextManager[Host]:
     """The host of a new run of a task or a snapshot, or of a stopped run, ready for its `run`."""
+    from coral.context import Ties
     from coral.host import opening
 
+    ties = ties or Ties()
     # What holds a blueprint's file is that blueprint, whatever else it has brought along.
     if not (path / LEDGER).is_file() or any(
         (path / name).exists() for name in ("task.yaml", "snapshot.json")
     ):
         named = [f"workspace.run_dir={json.dumps(str(folder), ensure_ascii=False)}"] if folder else []
-        return opening.start(find_blueprint(path), [*overrides, *named], consent, progress)
+        return opening.start(find_blueprint(path), [*overrides, *named], consent, progress, ties)
     if folder:
         raise CoralError(f"{path} is a run already, so it takes no other folder.")
-    return opening.resume(path.resolve(), overrides, consent, progress)
+    return opening.resume(path.resolve(), overrides, consent, progress, ties=ties)
 
 
 class HostedRun(Run):
     """A run that a thread of this process hosts. Leaving its `with` block stops it."""
 
-    def __init__(self, host: Host, stack: contextlib.ExitStack) -> None:
-        super().__init__(host.context.folder.path)
-        self._host = host
+    def __init__(self, opening: contextlib.AbstractContextManager[Host]) -> None:
+        with contextlib.ExitStack() as stack:
+            self.host = stack.enter_context(opening)
+            super().__init__(self.host.context.folder.path)
+            self.folder.socket.unlink(missing_ok=True)
+            stack = stack.pop_all()
         self._fault: BaseException | None = None
         self._thread = threading.Thread(target=self._run, args=(stack,), daemon=True)
         _hosted.add(self)
@@ -71,20 +82,20 @@ class HostedRun(Run):
 
     def stop(self, *, now: bool = False, wait: bool = True) -> None:
         if self._thread.is_alive():
-            self._host.stop(now=now)
+            self.host.stop(now=now)
         self.wait(None if wait else 0)
 
     def _run(self, stack: contextlib.ExitStack) -> None:
         try:
             with stack:
-                self._host.run()
+                self.host.run()
         except Exception as error:
             self._fault = error
         finally:
             _hosted.remove(self)
 
     def _end(self) -> None:
-        self._host.stop(now=True)
+        self.host.stop(now=True)
         self._thread.join()
 
 
@@ -111,24 +122,26 @@ def start(
     yes: bool = False,
     grants: Sequence[str] = (),
     harnesses: Sequence[type[Harness]] = (),
+    approval: Approval | None = None,
+    on_event: Callable[[dict[str, Any]], object] | None = None,
     progress: Progress | None = None,
 ) -> HostedRun:
     """Starts a task or a snapshot in `folder`, or carries on with a stopped run. Returns once it is going."""
     from coral.blueprint.grants import Consent
+    from coral.context import Ties
     from coral.harnesses import register
 
     for harness in harnesses:
         register(harness)
-    words = [
+    consent, ties = Consent(yes, grants), Ties(approval, on_event)
+    return HostedRun(opened(Path(path), folder, words_of(overrides), consent, progress or Progress(), ties))
+
+
+def words_of(overrides: Mapping[str, object] | None) -> list[str]:
+    return [
         f"{key}={json.dumps(value, ensure_ascii=False, default=os.fspath)}"
         for key, value in (overrides or {}).items()
     ]
-    with contextlib.ExitStack() as stack:
-        host = stack.enter_context(
-            opened(Path(path), folder, words, Consent(yes, grants), progress or Progress())
-        )
-        host.context.folder.socket.unlink(missing_ok=True)
-        return HostedRun(host, stack.pop_all())
 
 
 def open_run(path: Path | str | None = None) -> Run:

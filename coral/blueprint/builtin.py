@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, JsonValue
 
-from coral.blueprint.section import Count, Number, Section, Text, Whole, as_words, matching
+from coral.blueprint.section import Count, Number, Section, Text, Whole, as_words, lower, matching
 
 
 def _tool(name: str) -> str:
@@ -45,6 +45,10 @@ class BuiltinOptions(Section):
     subagent_limit: Annotated[Whole, Field(le=16)] | None = None
     context_tokens: Annotated[Count, Field(ge=2000)] | None = None
     reply_tokens: Count | None = None
+    approval_mode: Annotated[Literal["none", "interactive", "deny_risky"], BeforeValidator(lower)] | None = (
+        None
+    )
+    approval_timeout: _Seconds | None = None
     web_search_backend: _Url | None = None
     default_test_command: Annotated[list[str], BeforeValidator(as_words)] | None = None
     transcript: Text | None = None

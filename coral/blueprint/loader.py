@@ -114,9 +114,9 @@ def load_blueprint(path: Path, overrides: Sequence[str] = ()) -> Blueprint:
     return Blueprint(_validate(_References(data, origins).expand(data, ()), origins), located, origins)
 
 
-def stored_definition(stored: dict[str, Any]) -> Definition:
+def stored_definition(stored: dict[str, Any], source: str = "The run's definition") -> Definition:
     """It can name a harness that only the program which started the run knows."""
-    return _validate(stored, Origins("The run's definition"))
+    return _validate(stored, Origins(source))
 
 
 def override_definition(stored: dict[str, Any], overrides: Sequence[str]) -> tuple[Definition, Origins]:

@@ -107,7 +107,7 @@ def check_team(definition: Definition, origins: Origins) -> None:
     if definition.islands.count > agents.total:
         raise CoralError(f"{origins.place(('islands', 'count'))}: there are more islands than agents.")
     for group, key in groups:
-        for name, problem in _problems(definition, group):
+        for name, problem in problems_with(definition, group):
             raise CoralError(f"{origins.place((*key, *name.split('.')))}: {problem}")
     if (
         agents.model
@@ -126,14 +126,14 @@ def check_team(definition: Definition, origins: Origins) -> None:
 def check_members(definition: Definition, source: str) -> None:
     assert definition.swarm
     for agent in definition.swarm.agents:
-        for _, problem in _problems(definition, agent.assignment):
+        for _, problem in problems_with(definition, agent.assignment):
             problem = problem.replace("runtime_options", "options").replace(
                 "`agents.research: ", '`"research": '
             )
             raise Refused(f"{source}: the agent {agent.id}: {problem}")
 
 
-def _problems(definition: Definition, group: Assignment) -> Iterator[tuple[str, str]]:
+def problems_with(definition: Definition, group: Assignment) -> Iterator[tuple[str, str]]:
     if group.runtime not in HARNESSES:
         reason = "has no adapter" if group.runtime == "dsh" else "would run the task's own code on the host"
         fix = "Use `runtime: command`, with its program in runtime_options.command."

@@ -11,7 +11,7 @@ import typer
 
 import coral
 from coral import faults
-from coral.cli import bindings, evolving, plugins, reading, research, running, steering, upkeep
+from coral.cli import bindings, evolving, plugins, reading, research, running, serving, steering, upkeep
 from coral.errors import CoralError
 from coral.text import inert
 
@@ -26,8 +26,9 @@ _PANELS = {
         running.start,
         running.create,
         running.resume,
+        serving.serve,
     ),
-    "Steer": (steering.send, research.heartbeat, steering.restart, steering.stop),
+    "Steer": (steering.send, research.heartbeat, serving.calls, steering.restart, steering.stop),
     "Evolve a swarm": (
         evolving.proposals,
         evolving.propose,

@@ -77,6 +77,8 @@ def _render(host: Host, height: int) -> Text:
             text.append(
                 line + "\n", "green" if is_best else "dim" if number == 0 and title != "Queue" else ""
             )
+    if waiting := report.waiting_text(status):
+        text.append(f"\nWaiting: {waiting}", "yellow")
     if ending.haste:
         text.append(
             f"\nStopping, because {one_line(ending.detail)}. Ctrl-C hurries it; nothing is lost.", "yellow"

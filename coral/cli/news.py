@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from coral.ledger import events, swarm_events
+from coral.ledger import events, harness_events, swarm_events
 from coral.ledger.chain import Envelope, scope_of
 from coral.ledger.state import State
 from coral.runs import report
@@ -60,6 +60,12 @@ def _of_any_run(state: State, event: events.Event) -> str | None:
         )
     if isinstance(event, events.AgentPaused):
         return f"{event.agent_id} keeps crashing, and is paused for {format_duration(event.seconds)}"
+    if isinstance(event, harness_events.ToolRequested) and event.call_id in (
+        c["id"] for c in state.waiting_calls()
+    ):
+        return f"{event.agent_id} asks to call {event.tool}. See it with `coral calls`, as {event.call_id}"
+    if isinstance(event, harness_events.ToolDecided) and not event.allowed:
+        return f"The tool call {event.call_id} was denied: {one_line(event.reason, 200)}"
     if isinstance(event, events.ConnectionRefused):
         return f"{event.agent_id} was refused {event.target}: {event.reason}"
     return None

@@ -1,8 +1,4 @@
-"""Holds model calls to the run's caps, and puts each one's cost in the ledger, however it ends.
-
-A call begins only if the caps would still have room should every open call cost its worst. So parallel
-calls cannot multiply an overrun: the total passes a cap by one call at most.
-"""
+"""Holds model calls to the run's caps, and puts each one's cost in the ledger, however it ends."""
 
 from __future__ import annotations
 
@@ -19,7 +15,7 @@ from coral.gateway.metering import BYTES_A_TOKEN, Meter, Usage
 from coral.gateway.prices import cost_of
 from coral.gateway.screening import Rejection
 from coral.ledger import events
-from coral.spending import Spending
+from coral.spending import Purse, Spending
 
 ACTOR = "gateway/runtime"
 TOKENS_A_SECOND = 200
@@ -43,36 +39,37 @@ class Call:
 class _Open:
     call: Call
     meter: Meter
-    worst: Spending
 
 
 class Budget:
     def __init__(self, context: RunContext) -> None:
         self._context = context
-        self._changed = threading.Condition()
+        self._changed = Purse.changed
         self._open: dict[str, _Open] = {}
         self._closed = False
         # A copy, so that a call need not wait for the ledger's lock, which is held through each sync.
-        self._spent = context.state.spending("run")
-        self._caps = context.caps
+        own = Purse(context.caps, context.state.spending("run"))
+        self._purses = [own, *filter(None, [context.ties.purse])]
 
     def admit(self, call: Call, meter: Meter, caller: Caller, gone: threading.Event) -> None:
         """Waits for room, as long as the caller is still there."""
         worst = _spending(call, Usage(input=call.request_bytes, output=call.max_output))
         with self._changed:
             while True:
-                if reached := self._caps.reached(self._spent):
+                for reached in filter(None, map(Purse.reached, self._purses)):
                     caller.out_of_budget = True
                     raise Rejection(429, f"This run is stopping: {reached[1]}.")
                 if self._closed or (self._context.ending.haste and not caller.outlasts_stop):
                     raise Rejection(429, "This run is stopping.")
-                if not self._caps.reached(sum((each.worst for each in self._open.values()), self._spent)):
+                if all(map(Purse.has_room, self._purses)):
                     break
                 caller.note_wait("awaiting budget", 1)
                 if gone.is_set():
                     raise ConnectionAbortedError
                 self._changed.wait(1)
-            self._open[call.id] = _Open(call, meter, worst)
+            self._open[call.id] = _Open(call, meter)
+            for purse in self._purses:
+                purse.promised[call.id] = worst
         # A note that outlives a kill of this process. It needs no sync for that, and so costs no time.
         call.began = time.time()
         (self._context.folder.open_calls / call.id).write_text(json.dumps(vars(call)))
@@ -102,8 +99,8 @@ class Budget:
         (self._context.folder.open_calls / call.id).unlink(missing_ok=True)
         with self._changed:
             self._open.pop(call.id, None)
-            self._spent += spent
-            self._changed.notify_all()
+            for purse in self._purses:
+                purse.settle(call.id, spent)
 
 
 def settle_after_kill(context: RunContext, until: float) -> None:
@@ -115,7 +112,9 @@ def settle_after_kill(context: RunContext, until: float) -> None:
         recent = state.event_lines(state.last_seq() - _RECENT_EVENTS, events.ModelCalled.TYPE)
         if not any(note.name in line for line in recent):
             with contextlib.suppress(json.JSONDecodeError):  # Half written, so the call had not begun.
-                _record(context, Call(**json.loads(note.read_text())), None, until)
+                spent = _record(context, Call(**json.loads(note.read_text())), None, until)
+                if context.ties.purse:
+                    context.ties.purse.settle(note.name, spent)
         note.unlink()
 
 

@@ -64,6 +64,7 @@ class Step:
     failed: bool = False
     partial: bool = False
     """The next step of its kind continues its text."""
+    tool: str = ""
 
 
 @dataclass(frozen=True)
@@ -156,9 +157,10 @@ def flag(name: str, value: str | None) -> list[str]:
 
 def tool_step(id: str, name: str, arguments: object) -> Step:
     command = arguments.get("command") if isinstance(arguments, dict) else None
+    name = str(name)[:200]
     if isinstance(command, str):
-        return Step("tool", f"$ {command}", id)
-    return Step("tool", f"{name} {json.dumps(arguments, ensure_ascii=False)}", id)
+        return Step("tool", f"$ {command}", id, tool=name)
+    return Step("tool", f"{name} {json.dumps(arguments, ensure_ascii=False)}", id, tool=name)
 
 
 def text_of(content: object) -> str:

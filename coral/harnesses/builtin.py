@@ -10,6 +10,7 @@ from coral.harnesses.claude_code import MODEL_ALIASES
 from coral.sandbox import paths
 from coral.sandbox.builtin.options import Options
 
+COMMAND = paths.python_command("builtin.turn")
 # The sandbox is the wall.
 _IN_A_RUN: dict[str, Any] = {
     "allow_shell": True,
@@ -17,13 +18,14 @@ _IN_A_RUN: dict[str, Any] = {
     "readable_paths": ["/"],
     "writable_paths": ["/"],
 }
+_THE_HOSTS = ("approval_mode", "approval_timeout")
 
 
 class Builtin(Harness):
     """coral's own tool loop."""
 
     name = "builtin"
-    options = tuple(name for name in Options._fields if name not in ("model", "effort"))
+    options = (*(name for name in Options._fields if name not in ("model", "effort")), *_THE_HOSTS)
     system_packages = ("ripgrep",)
     brief_file = paths.BUILTIN_BRIEF
     skills_folder = paths.BUILTIN_SKILLS
@@ -60,17 +62,16 @@ class Builtin(Harness):
             yield "runtime_options.command", "builtin runs no program of yours. Use `runtime: command`."
 
     def launch(self, prompt: str, session: Session) -> Launch:
-        given = {
-            "options": self._options()._asdict(),
-            "task": prompt,
-            "session": session.id,
-            "fork": session.fork,
-        }
-        return Launch(paths.python_command("builtin.turn"), json.dumps(given))
+        return self.launch_with(session, task=prompt)
+
+    def launch_with(self, session: Session, **work: object) -> Launch:
+        """The work is a `task`, or one tool's `call`."""
+        given = {"options": self._options()._asdict(), "session": session.id, "fork": session.fork, **work}
+        return Launch(COMMAND, json.dumps(given))
 
     def _options(self) -> Options:
         setup = self.setup
-        own = {name: value for name, value in setup.options.items() if name in self.options}
+        own = {name: value for name, value in setup.options.items() if name in Options._fields}
         usual = Options(model=setup.model, effort=setup.effort)._replace(**_IN_A_RUN)
         usual = usual._replace(
             command_timeout=max(setup.patience, usual.command_timeout),

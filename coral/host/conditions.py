@@ -26,4 +26,5 @@ def met_condition(context: RunContext, seconds: float) -> tuple[str, str] | None
         return "max_real_attempts", f"{faults} attempts ended in a timeout or a grader error"
     if stop.max_seconds and seconds >= stop.max_seconds:
         return "max_seconds", f"it reached its limit of {stop.max_seconds:g} s"
-    return context.caps.reached(state.spending("run"))
+    shared = context.ties.purse
+    return context.caps.reached(state.spending("run")) or (shared.reached() if shared else None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import getpass
 import os
 import shutil
@@ -11,8 +12,10 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import coral
+from coral.blueprint.definition import Definition
 from coral.blueprint.grants import How
 from coral.blueprint.loader import Blueprint
 from coral.blueprint.places import Places
@@ -20,10 +23,13 @@ from coral.blueprint.snapshot import GRADER_FOLDER, Snapshot
 from coral.engine.spec import sandbox_user
 from coral.errors import CoralError
 from coral.ledger import events
+from coral.ledger.harness_events import HarnessOpened
 from coral.ledger.writer import Ledger
 from coral.runs.finding import NAME_FORMAT, slug
 from coral.runs.folder import RunFolder, is_run_folder
+from coral.runs.served import AGENT
 from coral.sandbox import files
+from coral.settings import settings_file
 from coral.store.bundles import import_bundle
 from coral.store.git import make_bare_repository
 from coral.store.repository import EMPTY_TREE, GitStore, sync
@@ -47,7 +53,10 @@ def reserve_folder(blueprint: Blueprint, path: Path | None, results: Path) -> Ru
             raise blueprint.fault(("workspace", "run_dir"), f"{path} is not empty. {fix} a new folder.")
         path.mkdir(parents=True, exist_ok=True)
         return RunFolder(path)
-    parent = results / slug(blueprint.definition.task.name)
+    return reserve_in(results / slug(blueprint.definition.task.name))
+
+
+def reserve_in(parent: Path) -> RunFolder:
     if parent.is_symlink():
         raise CoralError(
             f"{parent} is a link, which could lead anywhere. Name its target in workspace.results_dir."
@@ -112,7 +121,7 @@ def fill_folder(folder: RunFolder, blueprint: Blueprint, places: Places, grants:
             lambda path: path in elsewhere or is_run_folder(path),
             strict=False,
         )
-    with _first_events(folder, blueprint, seed, grants):
+    with _first_events(folder, blueprint.file, definition, seed, grants):
         pass
 
 
@@ -126,8 +135,31 @@ def deploy(folder: RunFolder, snapshot: Snapshot, grants: Mapping[str, How]) -> 
         import_bundle(store, snapshot.bundles[plugin.id], plugin.commit, folder.scratch)
     if snapshot.eval:
         _copy(snapshot.eval, folder.private / GRADER_FOLDER, is_run_folder)
-    with _first_events(folder, snapshot.blueprint, seed, grants) as ledger:
+    with _first_events(
+        folder, snapshot.blueprint.file, snapshot.blueprint.definition, seed, grants
+    ) as ledger:
         bootstrap(ledger, store, snapshot.swarm, roots, operator())
+
+
+def make_harness(
+    folder: RunFolder, definition: Definition, root: Path | None, options: dict[str, Any]
+) -> None:
+    """Its seed is the root's files as they are now, less any run and the operator's settings."""
+    secrets = {folder.path.parent, settings_file().parent.resolve()}
+
+    def is_withheld(path: Path) -> bool:
+        return not secrets.isdisjoint(path.parents) or any(map(is_run, path.parents))
+
+    is_run = functools.cache(is_run_folder)
+    seed = import_seed(_lay_out(folder), None, root, lambda _: is_withheld)
+    _keep_seed(folder)
+    with _first_events(folder, root or folder.path, definition, seed, {}) as ledger:
+        ledger.append(HarnessOpened(root=root and _printable(root), options=options), operator())
+        ledger.append(events.WorkspaceInitialized(agent_id=AGENT, commit=seed), operator())
+
+
+def _printable(path: Path) -> str:
+    return os.fsencode(path).decode(errors="replace")
 
 
 def _lay_out(folder: RunFolder) -> GitStore:
@@ -145,13 +177,13 @@ def _keep_seed(folder: RunFolder) -> None:
 
 @contextlib.contextmanager
 def _first_events(
-    folder: RunFolder, blueprint: Blueprint, seed: str, grants: Mapping[str, How]
+    folder: RunFolder, source: Path, definition: Definition, seed: str, grants: Mapping[str, How]
 ) -> Iterator[Ledger]:
     created = events.RunCreated(
         run_id=uuid.uuid4().hex[:16],
         coral_version=coral.__version__,
-        blueprint=os.fsencode(blueprint.file).decode(errors="replace"),
-        definition=blueprint.definition.model_dump(),
+        blueprint=_printable(source),
+        definition=definition.model_dump(),
         seed=seed,
         stamp=folder.restamp(),
     )

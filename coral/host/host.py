@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import coral
+from coral.agents import approvals
 from coral.agents.team import Team
 from coral.agents.turn import GRACE_SECONDS
 from coral.blueprint.grants import Consent
@@ -47,10 +48,12 @@ class Host(ABC):
         self._images: Mapping[str, Image] = {}
         self._watch = disk.DiskWatch(context.folder.path)
         self._gateway = Gateway(context)
+        approvals.note_callback(context)
         self._handlers: dict[str, Handler] = {
             "activity": lambda wire, _: wire.send(**self._activity()),
             "send": lambda wire, request: wire.send(event=self.send(request["to"], request["text"])["id"]),
             "resources": lambda wire, request: wire.send(**self.team.require(request["agent"]).resources()),
+            "decide": self._handle_decide,
             "steer": self._handle_steer,
             "stop": self._handle_stop,
         }
@@ -98,6 +101,7 @@ class Host(ABC):
         )
         # On a full disk this cannot be written, and `resume` treats the run as killed.
         with contextlib.suppress(*([sqlite3.Error] if ending.error else [])):
+            approvals.withdraw_all(context)
             if self._start_is_recorded or ending.reason != "operator":
                 self._record_start()
                 context.ledger.append(stopped, "host")
@@ -191,6 +195,10 @@ class Host(ABC):
     def _wait(self, is_done: Callable[[], bool], haste: Haste, until: float) -> None:
         while not is_done() and time.monotonic() < until and not self.context.ending.wait(haste, 0.02):
             pass
+
+    def _handle_decide(self, wire: Wire, request: dict[str, Any]) -> None:
+        approvals.decide(self.context, request["call"], request["allowed"], request["reason"], operator())
+        wire.send()
 
     def _handle_steer(self, wire: Wire, request: dict[str, Any]) -> None:
         self.steer(request["agent"], held=request["held"], session=request["session"])

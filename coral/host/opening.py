@@ -7,18 +7,19 @@ import functools
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from coral.agents import approvals
 from coral.blueprint import snapshot
 from coral.blueprint.definition import Definition
-from coral.blueprint.grants import Consent, requests_of
+from coral.blueprint.grants import Consent, How, requests_of
 from coral.blueprint.loader import load_blueprint, override_definition, stored_definition
 from coral.blueprint.places import Places
 from coral.blueprint.swarm import Swarm
-from coral.blueprint.team import check_members, check_team, extras_of
-from coral.context import RunContext
+from coral.blueprint.team import check_members, check_team, extras_of, harnesses_of
+from coral.context import RunContext, Ties
 from coral.engine import disk
 from coral.engine.client import Engine
 from coral.engine.janitor import janitor
@@ -30,6 +31,7 @@ from coral.gateway.server import Gateway
 from coral.host import creation
 from coral.host.adoption import adopt_if_copied, check_if_touched, sealing
 from coral.host.audit import audit
+from coral.host.harness_host import HarnessHost
 from coral.host.host import Host
 from coral.host.images import Images
 from coral.host.logs import run_log
@@ -47,6 +49,7 @@ from coral.settings import Settings, load_settings
 from coral.store.repository import GitStore
 from coral.text import format_size
 
+_UNTIED = Ties()
 # The run's folder, its ranking or the meaning of its results was made from these.
 _FIXED_KEYS = (
     *("task.name", "grader.entrypoint", "grader.setup", "grader.private", "grader.protected"),
@@ -57,7 +60,9 @@ _FIXED_KEYS = (
 
 
 @contextlib.contextmanager
-def start(path: Path, overrides: Sequence[str], consent: Consent, progress: Progress) -> Iterator[Host]:
+def start(
+    path: Path, overrides: Sequence[str], consent: Consent, progress: Progress, ties: Ties = _UNTIED
+) -> Iterator[Host]:
     """A new run of a task or a snapshot, with its agents ready. If it cannot get that far, it is removed."""
     settings = load_settings()
     plan = (plan_swarm if snapshot.is_snapshot(path) else plan_task)(
@@ -70,8 +75,8 @@ def start(path: Path, overrides: Sequence[str], consent: Consent, progress: Prog
         unfinished.callback(shutil.rmtree, folder.path, ignore_errors=True)
         _prepare_disk(folder, settings)
         plan.fill(folder)
-        context = stack.enter_context(_context(folder, engine, settings))
-        host = stack.enter_context((SwarmHost if context.definition.swarm else TaskHost)(context, progress))
+        context = stack.enter_context(_context(folder, engine, settings, ties))
+        host = stack.enter_context(_host_of(context, progress))
         host.prepare(consent)
         unfinished.pop_all()
         if not plan.run_dir:
@@ -81,13 +86,20 @@ def start(path: Path, overrides: Sequence[str], consent: Consent, progress: Prog
 
 @contextlib.contextmanager
 def resume(
-    path: Path, overrides: Sequence[str], consent: Consent, progress: Progress, restore_to: str | None = None
+    path: Path,
+    overrides: Sequence[str],
+    consent: Consent,
+    progress: Progress,
+    restore_to: str | None = None,
+    ties: Ties = _UNTIED,
 ) -> Iterator[Host]:
-    with _reopened(path) as context:
+    with _reopened(path, ties) as context:
+        if context.state.harness():
+            raise CoralError(f"{path} is a served harness. `coral serve` carries on with it.")
         if restore_to is not None and context.definition.swarm:
             raise CoralError("A swarm goes back by a Fork of an old Revision: see `coral approve --help`.")
         _reconfigure(context, overrides, consent)
-        with (SwarmHost if context.definition.swarm else TaskHost)(context, progress) as host:
+        with _host_of(context, progress) as host:
             if restore_to is not None and isinstance(host, TaskHost):
                 host.restore(restore_to)
             host.prepare(consent)
@@ -102,13 +114,47 @@ def stand_by(path: Path, progress: Progress) -> Iterator[SwarmHost]:
 
 
 @contextlib.contextmanager
-def _reopened(path: Path) -> Iterator[RunContext]:
+def harness(
+    path: Path, definition: Definition, grants: Mapping[str, How], progress: Progress, ties: Ties
+) -> Iterator[HarnessHost]:
+    """A served harness, on the operator's terms of today."""
+    check_environment(definition)
+    with _reopened(path, ties) as context:
+        before = context.state.grants()
+        with context.ledger.transaction():
+            for request in before.keys() - grants.keys():
+                context.ledger.append(events.GrantEnded(request=request), creation.operator())
+            new = {request: how for request, how in grants.items() if before.get(request) != how}
+            _record_terms(context, new, definition.model_dump())
+        context.definition = definition
+        with HarnessHost(context, progress) as host:
+            host.prepare(Consent())
+            yield host
+
+
+def append_to(path: Path, event: events.Event, actor: str) -> None:
+    """To the ledger of a run that no host has open."""
+    with _reopened(path) as context:
+        context.ledger.append(event, actor)
+
+
+def _host_of(context: RunContext, progress: Progress) -> Host:
+    others = {each.name for each in harnesses_of(context.definition).values()} - {"builtin"}
+    if context.ties.approval and others:
+        raise CoralError(
+            f"Only the built-in harness asks for approval, and agents run {', '.join(sorted(others))}."
+        )
+    return (SwarmHost if context.definition.swarm else TaskHost)(context, progress)
+
+
+@contextlib.contextmanager
+def _reopened(path: Path, ties: Ties = _UNTIED) -> Iterator[RunContext]:
     settings, folder = load_settings(), RunFolder(path)
     with folder.locked():
         adopt_if_copied(folder)
         check_if_touched(folder)
         _prepare_disk(folder, settings)
-        with _context(folder, Engine(settings.runtime), settings) as context:
+        with _context(folder, Engine(settings.runtime), settings, ties) as context:
             _recover(context)
             yield context
 
@@ -150,7 +196,9 @@ def _prepare_disk(folder: RunFolder, settings: Settings) -> None:
 
 
 @contextlib.contextmanager
-def _context(folder: RunFolder, engine: Engine, settings: Settings) -> Iterator[RunContext]:
+def _context(
+    folder: RunFolder, engine: Engine, settings: Settings, ties: Ties = _UNTIED
+) -> Iterator[RunContext]:
     with (
         sealing(folder),
         contextlib.closing(Ledger(folder.ledger)) as ledger,
@@ -160,7 +208,16 @@ def _context(folder: RunFolder, engine: Engine, settings: Settings) -> Iterator[
         run = ledger.state.run()
         definition = _with_active_swarm(stored_definition(run.definition), ledger)
         context = RunContext(
-            folder, ledger, GitStore(folder.public.store), engine, definition, settings, run.id, run.seed, log
+            folder,
+            ledger,
+            GitStore(folder.public.store),
+            engine,
+            definition,
+            settings,
+            run.id,
+            run.seed,
+            log,
+            ties,
         )
         ledger.listen(
             lambda _, envelope: log.info(envelope["type"], seq=envelope["seq"], actor=envelope["actor"]),
@@ -188,6 +245,7 @@ def _recover(context: RunContext) -> None:
     for container in context.engine.abandoned_containers(f"{RUN_LABEL}={context.run_id}"):
         context.engine.remove_container(container["Id"])
     settle_after_kill(context, until=context.folder.lock_file.stat().st_mtime + 1)
+    approvals.withdraw_all(context)
     if started_at := context.state.run().started_at:
         seconds = round(unrecorded_seconds(context.folder, started_at, live=False), 3)
         context.ledger.append(
@@ -214,9 +272,13 @@ def _reconfigure(context: RunContext, overrides: Sequence[str], consent: Consent
     requests = requests_of(definition, origins, context.settings, None)
     grants = consent.decide(requests, context.state.grants(), "swarm" if definition.swarm else "task")
     check_environment(definition)
+    _record_terms(context, grants, after if after != before else None)
+    context.definition = definition
+
+
+def _record_terms(context: RunContext, grants: Mapping[str, How], definition: dict[str, Any] | None) -> None:
     with context.ledger.transaction():
         for request, how in grants.items():
             context.ledger.append(events.Granted(request=request, how=how), creation.operator())
-        if after != before:
-            context.ledger.append(events.RunConfigured(definition=after), creation.operator())
-    context.definition = definition
+        if definition and definition != context.state.run().definition:
+            context.ledger.append(events.RunConfigured(definition=definition), creation.operator())

@@ -9,9 +9,9 @@ from coral.errors import CoralError
 
 FORMAT_VERSION = 1
 NEVER = 2**62
+"""A sequence number that no event reaches."""
 DEPLOYED_PLUGINS = """SELECT json_extract(value, '$.id') FROM sources, json_each(definition, '$.plugins')
 WHERE kind = 'revision' AND seq < ?"""
-"""A sequence number that no event reaches."""
 
 DERIVED_TABLES = (
     "run",
@@ -23,6 +23,8 @@ DERIVED_TABLES = (
     "spending",
     "heartbeats",
     "package_sets",
+    "tool_calls",
+    "harness",
     *(
         "subjects",
         "heads",
@@ -142,6 +144,14 @@ CREATE TABLE mailbox (
 ) WITHOUT ROWID;
 CREATE TABLE grants (request TEXT PRIMARY KEY, how TEXT NOT NULL);
 CREATE TABLE refusals (agent_id TEXT, target TEXT, reason TEXT NOT NULL, PRIMARY KEY (agent_id, target));
+
+CREATE TABLE tool_calls (id TEXT PRIMARY KEY, seq INTEGER NOT NULL, decided INTEGER);
+CREATE INDEX tool_calls_waiting ON tool_calls (seq) WHERE decided IS NULL;
+-- It has a row if the run is a served harness. `answered` is the answer to its latest task.
+CREATE TABLE harness (
+    root TEXT, options TEXT NOT NULL, closed INTEGER NOT NULL DEFAULT 0,
+    tool_calls INTEGER NOT NULL DEFAULT 0, answered INTEGER, reset_at TEXT
+);
 
 -- What each event is about: `agent/ID`, `plugin/ID`, `thread/ID`, or `*` if agents may read some of it.
 CREATE TABLE subjects (

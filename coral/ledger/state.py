@@ -78,6 +78,16 @@ class AgentRow:
     """The scope in whose home its session lies."""
 
 
+@dataclass(frozen=True)
+class HarnessRow:
+    root: str | None
+    options: dict[str, Any]
+    closed: int
+    tool_calls: int
+    answered: int | None
+    reset_at: str | None
+
+
 class State:
     def __init__(self, database: sqlite3.Connection) -> None:
         self.lock = threading.RLock()
@@ -142,6 +152,26 @@ class State:
 
     def refusals(self) -> list[tuple[str, str, str]]:
         return self.rows("SELECT agent_id, target, reason FROM refusals")
+
+    def harness(self) -> HarnessRow | None:
+        """None unless the run is a served harness."""
+        rows = self.rows("SELECT * FROM harness")
+        return next((HarnessRow(root, json.loads(options), *rest) for root, options, *rest in rows), None)
+
+    def waiting_calls(self) -> list[dict[str, Any]]:
+        """The tool calls that await a decision, oldest first."""
+        query = "SELECT envelope FROM tool_calls JOIN events USING (seq) WHERE decided IS NULL ORDER BY seq"
+        names = {
+            "id": "callId",
+            "agent_id": "agentId",
+            "fork_id": "forkId",
+            "tool": "tool",
+            "arguments": "arguments",
+        }
+        return [
+            {**{name: event["data"][key] for name, key in names.items()}, "asked_at": event["recordedAt"]}
+            for event in (json.loads(line) for (line,) in self.rows(query))
+        ]
 
     def attempt(self, commit: str) -> Attempt | None:
         return next(iter(self._attempts("WHERE commit_hash = ?", commit)), None)

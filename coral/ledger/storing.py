@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from sqlite3 import Connection
 
-from coral.ledger import attempt_reducer, swarm_reducer  # noqa: F401  They add their rules to `reduce`.
+from coral.ledger import attempt_reducer, harness_events, swarm_reducer  # noqa: F401  They add to `reduce`.
 from coral.ledger.chain import Envelope, scope_of, thread_of
 from coral.ledger.events import EVENT_TYPES, Event, MessageSent
 from coral.ledger.reducer import Inconsistent, reduce

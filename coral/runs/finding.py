@@ -24,15 +24,19 @@ def all_runs(task: str | None = None) -> list[Path]:
     """The runs under the nearest `results/` at or above the current folder, newest first."""
     here = Path.cwd()
     results = next((base / "results" for base in (here, *here.parents) if (base / "results").is_dir()), None)
-    found = results.glob(f"{slug(task) if task else '*'}/*/") if results else ()
+    return runs_in(results, f"{slug(task) if task else '*'}/*/") if results else []
+
+
+def runs_in(folder: Path, pattern: str = "*/") -> list[Path]:
+    found = folder.glob(pattern)
     return sorted((path for path in found if _is_run(path) and not path.is_symlink()), key=_age, reverse=True)
 
 
-def _age(run: Path) -> tuple[str, int]:
+def _age(run: Path) -> tuple[str, int, str]:
     """Runs made in the same second are numbered: 2027-01-02_120000, then 2027-01-02_120000-2."""
     # A name can claim any date, but no run is newer than its arrival on this disk.
     arrived = time.strftime(NAME_FORMAT, time.localtime(run.lstat().st_ctime))
-    return min(run.name[:17], arrived), len(run.name)
+    return min(run.name[:17], arrived), len(run.name), run.name
 
 
 def find_run(run: str | Path | None = None, task: str | None = None) -> Path:

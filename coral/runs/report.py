@@ -136,14 +136,35 @@ def heading(status: Mapping[str, Any]) -> dict[str, str]:
         "Run": status["run"],
         "State": state,
         "Time": "" if "at" in status else format_duration(status["seconds"]),
+        "Waiting": waiting_text(status),
     }
+
+
+def waiting_text(status: Mapping[str, Any]) -> str:
+    calls = status.get("waiting_calls")
+    return f"{count(len(calls), 'tool call')}, for your decision: see `coral calls`" if calls else ""
 
 
 def refusals_text(status: Mapping[str, Any]) -> str:
     return "\n".join(f"{r['target']} for {r['agent_id']}: {r['reason']}" for r in status["refused"][:10])
 
 
+def harness_report(status: Mapping[str, Any]) -> str:
+    harness = status["harness"]
+    own = {
+        "State": "closed" if harness["closed"] else "at work" if harness["running"] else "idle",
+        "Root": harness["root"],
+        "Spent": spending_text(status),
+        "Task": harness["current_task"],
+        "Answer": harness["last_answer"],
+        "Error": harness["last_error"],
+    }
+    return fields({**heading(status), **own})
+
+
 def status_report(status: Mapping[str, Any]) -> str:
+    if "harness" in status:
+        return harness_report(status)
     best, seed = (Attempt(**status[key]) if status[key] else None for key in ("best", "seed"))
     pending = len(status["queue"])
     others = {"pending": pending, "not ranked": status["attempts"] - status["real_attempts"] - pending}

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
-from coral.errors import CoralError
+from coral.errors import CoralError, Refused
 from coral.ledger import schema
 from coral.ledger.state import State
 from coral.runs.finding import all_runs, find_run
@@ -21,7 +21,7 @@ from coral.types import Attempt
 if TYPE_CHECKING:
     from coral.progress import Progress
     from coral.runs.library import Library
-    from coral.runs.shapes import Status
+    from coral.runs.shapes import Status, WaitingCall
 
 _STARTING_SECONDS = 30
 _MAX_ANSWER = 64 * 1024**2
@@ -118,6 +118,14 @@ class Run:
     def restart_agent(self, agent_id: str, session: Literal["fork", "new"] | None = None) -> None:
         self._ask("steer", agent=agent_id, held=False, session=session)
 
+    def waiting_calls(self) -> list[WaitingCall]:
+        """The built-in harness's tool calls that await a decision, oldest first."""
+        return cast("list[WaitingCall]", self.state.waiting_calls() if self.folder.is_live() else [])
+
+    def decide_call(self, call_id: str, allow: bool, reason: str = "") -> None:
+        """The model is told the reason for a denial."""
+        self._ask("decide", call=call_id, allowed=allow is True, reason=reason)
+
     def trajectory(
         self, agent_id: str, turn: str = "", *, follow: bool = False, fork: str = ""
     ) -> Iterator[Entry]:
@@ -140,12 +148,18 @@ class Run:
     def change_heartbeat(self, agent_id: str | None, verb: str, given: dict[str, Any]) -> None:
         self._ask("heartbeat", agent=agent_id, verb=verb, given=given)
 
-    def export(self, attempt: Attempt, branch: str, *, force: bool = False) -> None:
+    def export(self, attempt: Attempt | str, branch: str, *, force: bool = False) -> None:
+        """Makes a branch of an attempt, or of a commit."""
+        from coral.store.git import GitError
         from coral.store.repository import GitStore
 
         if re.match("(coral|seed)(/|$)", branch):
-            raise CoralError(f"The branch {branch} is one that coral manages. Choose another name.")
-        GitStore(self.folder.public.store).create_branch(branch, attempt.commit_hash, force=force)
+            raise Refused(f"The branch {branch} is one that coral manages. Choose another name.")
+        commit = attempt if isinstance(attempt, str) else attempt.commit_hash
+        try:
+            GitStore(self.folder.public.store).create_branch(branch, commit, force=force)
+        except GitError as error:
+            raise Refused(str(error)) from error
 
     def verify(self) -> dict[str, Any]:
         from coral.ledger.replay import replay

@@ -49,6 +49,47 @@ class AgentStatus(TypedDict):
     spent: NotRequired[Spent]
 
 
+class WaitingCall(TypedDict):
+    id: str
+    agent_id: str
+    fork_id: str | None
+    tool: str
+    arguments: dict[str, Any]
+    asked_at: str
+
+
+class HarnessSummary(TypedDict):
+    id: str
+    root: str | None
+    current_task: str | None
+    iteration: int
+    running: bool
+    cancelled: bool
+    closed: bool
+    last_answer: str | None
+    last_error: str | None
+    message_count: int
+    tool_call_count: int
+    created_at: str
+
+
+class ToolActivity(TypedDict):
+    """`ok` and `result` are None until it has ended."""
+
+    id: str
+    tool: str
+    call: str
+    ok: bool | None
+    result: str | None
+
+
+class HarnessStatus(HarnessSummary):
+    messages: list[dict[str, Any]]
+    tool_activity: list[ToolActivity]
+    waiting_calls: list[WaitingCall]
+    spent: Spent
+
+
 class Status(TypedDict):
     """A past state of a swarm has only the first six, `at` and `swarm`."""
 
@@ -71,6 +112,8 @@ class Status(TypedDict):
     best: NotRequired[dict[str, Any] | None]
     queue: NotRequired[list[dict[str, Any]]]
     refused: NotRequired[list[dict[str, str]]]
+    waiting_calls: NotRequired[list[WaitingCall]]
+    harness: NotRequired[HarnessSummary]
 
 
 class TestResult(TypedDict):

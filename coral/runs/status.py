@@ -52,8 +52,16 @@ def status_of(folder: RunFolder, state: State, activity: dict[str, Any] | None) 
             for attempt in pending
         ],
         "refused": [dict(zip(("agent_id", "target", "reason"), row, strict=True)) for row in refusals],
+        "waiting_calls": state.waiting_calls() if activity else [],
+        **({"harness": _harness(folder, state)} if state.harness() else {}),
         **({"swarm": _swarm(state, activity or {})} if run.revision else {}),
     }
+
+
+def _harness(folder: RunFolder, state: State) -> object:
+    from coral.runs.served import summary
+
+    return summary(folder, state)
 
 
 def _swarm(state: State, activity: dict[str, Any]) -> dict[str, Any]:

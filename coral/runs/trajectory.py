@@ -30,14 +30,17 @@ class TrajectoryWriter:
         self._path = path
         self._file = path.open("ab", buffering=0)
 
-    def write(self, turn: str, kind: str, text: str, **more: object) -> None:
+    def write(self, turn: str, kind: str, text: str, **more: object) -> Entry:
         text = shorten(text, MAX_TEXT)
-        line = json.dumps({"time": round(time.time(), 3), "turn": turn, "kind": kind, "text": text, **more})
+        line = json.dumps(
+            entry := {"time": round(time.time(), 3), "turn": turn, "kind": kind, "text": text, **more}
+        )
         if self._file.tell() + len(line) >= MAX_BYTES:
             self._file.close()
             self._path.replace(f"{self._path}.1")
             self._file = self._path.open("ab", buffering=0)
         self._file.write(line.encode() + b"\n")
+        return entry
 
     def close(self) -> None:
         self._file.close()

@@ -186,6 +186,10 @@ class GitStore:
             file_bytes = patches.MAX_BYTES if path else patches.MAX_FILE_BYTES
             return patches.abridge(output, file_bytes, keep_binaries=bool(path))
 
+    def patch(self, base: str, commit: str) -> bytes:
+        """Whole, for `git apply`."""
+        return self.git.run("diff-tree", "-r", "--binary", "-M", base, commit, bound=CONTENT)
+
     def set_ref(self, name: str, commit: str) -> None:
         """Refs are projections of the ledger, with one writer, so they need none of Git's locking."""
         path = self.path / "refs" / name

@@ -32,6 +32,10 @@ class Restart(_Body):
     session: Literal["fork", "new"] | None = None
 
 
+class Reason(_Body):
+    reason: str = ""
+
+
 class NewFork(_Body):
     source: str = Field(description="A Proposal or a Revision; or a Fork whose tests are still to run.")
     grants: list[str] = Field([], description="The name of each request that you grant.")
@@ -72,6 +76,16 @@ def stop_agent(run: OpenRun, agent: str) -> None:
 @router.post("/agents/{agent}/restart")
 def restart_agent(run: OpenRun, agent: str, body: Restart | None = None) -> None:
     run.restart_agent(agent, body.session if body else None)
+
+
+@router.post("/calls/{call}/allow")
+def allow_call(run: OpenRun, call: str) -> None:
+    run.decide_call(call, True)
+
+
+@router.post("/calls/{call}/deny")
+def deny_call(run: OpenRun, call: str, body: Reason | None = None) -> None:
+    run.decide_call(call, False, body.reason if body else "")
 
 
 @router.post("/forks")

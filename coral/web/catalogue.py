@@ -10,19 +10,22 @@ from fastapi import Depends, HTTPException, Query, Request
 
 from coral.api import Run
 from coral.ledger.schema import NEVER
-from coral.runs.finding import all_runs
+from coral.runs.finding import all_runs, runs_in
 from coral.runs.shapes import Status
 from coral.web.launch import key_of
 
 
 class Catalogue:
-    def __init__(self, first: Path | None) -> None:
+    def __init__(self, first: Path | None, more: Path | None = None) -> None:
+        """`more` is a folder of runs."""
+        self._more = more
         self.first = first
         self._paths: dict[str, Path] = {}
 
     def paths(self) -> dict[str, Path]:
         """The one that was asked for, and then those under the nearest results/, newest first."""
-        found = [*filter(None, [self.first]), *(path.resolve() for path in all_runs())]
+        listed = [*(runs_in(self._more) if self._more else ()), *all_runs()]
+        found = [*filter(None, [self.first]), *(path.resolve() for path in listed)]
         self._paths = {key_of(path): path for path in found}
         return self._paths
 

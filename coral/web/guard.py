@@ -7,16 +7,19 @@ from __future__ import annotations
 
 import re
 import secrets
+from collections.abc import Sequence
 
 from starlette.datastructures import MutableHeaders
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse
+from starlette.responses import JSONResponse, PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from coral.api.plugins import MAX_INPUT
 from coral.web.frames import HOST, Frames
 
 MAX_BODY = 1024**2
+REST_PATHS = re.compile(r"/(health|tools|shutdown|harnesses)(/.*)?", re.DOTALL)
 _OWN = ("script", "style", "img", "connect")
 
 
@@ -37,12 +40,25 @@ _HEADERS = {
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, frames: Frames, token: str) -> None:
+    def __init__(self, app: ASGIApp, frames: Frames, token: str, origins: Sequence[str] = ()) -> None:
+        """`origins` may call the REST API from a page, if they have the token."""
+        self._origins = origins
+        self._for_origins = CORSMiddleware(
+            self._answer, origins, ("GET", "POST", "DELETE"), ("Authorization", "Content-Type")
+        )
         self._frames = frames
         self._app = app
         self._token = token.encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await (self._for_origins if self._is_invited(Request(scope)) else self._answer)(scope, receive, send)
+
+    def _is_invited(self, request: Request) -> bool:
+        return request.headers.get("origin") in self._origins and bool(
+            REST_PATHS.fullmatch(request.scope["path"])
+        )
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
@@ -52,10 +68,16 @@ class Guard:
 
         if HOST.fullmatch((request := Request(scope)).headers.get("host", "")):
             return await self._frames(scope, receive, send)
-        refusal = self._refusal(request)
-        return await (PlainTextResponse(refusal[1], refusal[0]) if refusal else self._app)(
-            scope, receive, send_with_headers
-        )
+        app = self._app
+        if refusal := self._refusal(request):
+            status, why = refusal
+            is_rest = REST_PATHS.fullmatch(scope["path"])
+            app = (
+                JSONResponse({"ok": False, "error": why}, status)
+                if is_rest
+                else PlainTextResponse(why, status)
+            )
+        return await app(scope, receive, send_with_headers)
 
     def _refusal(self, request: Request) -> tuple[int, str] | None:
         headers = request.headers
@@ -67,7 +89,8 @@ class Guard:
             return 403, "The dashboard answers only to 127.0.0.1 and localhost."
         is_link = request.method == "GET" and headers.get("sec-fetch-dest") == "document"
         from_elsewhere = headers.get("sec-fetch-site", "none") not in ("none", "same-origin") and not is_link
-        if from_elsewhere or headers.get("origin", f"http://{host}") != f"http://{host}":
+        from_elsewhere |= headers.get("origin", f"http://{host}") != f"http://{host}"
+        if from_elsewhere and not self._is_invited(request):
             return 403, "The dashboard takes no requests from other origins."
         given = request.query_params.get("token") or headers.get("authorization", "").removeprefix("Bearer ")
         if not secrets.compare_digest(given.encode(), self._token):

@@ -44,6 +44,9 @@ def overview(
     over: charts.Axis = "seconds",
     close_up: bool = False,
 ) -> Response:
+    if run.state.harness():
+        seed, head = run.state.run().seed, next(iter(run.state.heads().values()))
+        return page(request, run, "harness.html", base=seed, head=head, diff=run.diff(seed, head))
     return (
         swarm_pages.overview(request, run, at)
         if run.is_swarm

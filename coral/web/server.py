@@ -2,37 +2,49 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import socket
 import sqlite3
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
+from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
 import coral
 from coral import faults
 from coral.api.run import stop_standby_hosts
-from coral.errors import CoralError
+from coral.errors import Busy, CoralError, NotFound, NotGranted, Refused
 from coral.web import actions, pages, plugin_pages, queries, rendering, streams, swarm_pages, task_pages
 from coral.web.catalogue import Catalogue
 from coral.web.frames import Frames
-from coral.web.guard import Guard
+from coral.web.guard import REST_PATHS, Guard
 from coral.web.launch import Address
+
+if TYPE_CHECKING:
+    from coral.api import Harnesses
+
+_REST_STATUSES: dict[type, int] = {NotFound: 404, Busy: 409, NotGranted: 403, Refused: 400}
 
 
 class _Server(uvicorn.Server):
+    harnesses: Harnesses | None = None
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        await asyncio.to_thread(stop_standby_hosts)  # First, so that a request waiting on one is answered.
+        # Hosts first, so that a request which waits on one is answered.
+        await run_in_threadpool(stop_standby_hosts)
+        if self.harnesses:
+            await run_in_threadpool(self.harnesses.stop)
         await super().shutdown(sockets)
 
 
-def make_app(token: str, run: Path | None) -> FastAPI:
+def make_app(token: str, run: Path | None, harnesses: Harnesses | None = None) -> FastAPI:
     app = FastAPI(
         title="coral",
         version=coral.__version__,
@@ -41,7 +53,16 @@ def make_app(token: str, run: Path | None) -> FastAPI:
         docs_url=None,  # Those pages load scripts from the network.
         redoc_url=None,
     )
-    app.state.token, app.state.catalogue, app.state.is_closing = token, Catalogue(run), bool
+    app.state.token, app.state.catalogue, app.state.is_closing = (
+        token,
+        Catalogue(run, harnesses.folder if harnesses else None),
+        bool,
+    )
+    app.state.harnesses = harnesses
+    if harnesses:
+        from coral.web import rest
+
+        app.include_router(rest.router)
     app.state.frames = Frames(token)
     for router in (queries.router, actions.router, streams.router):
         app.include_router(router, prefix="/api")
@@ -54,11 +75,13 @@ def make_app(token: str, run: Path | None) -> FastAPI:
     return app
 
 
-def serve(address: Address, run: Path | None) -> None:
+def serve(
+    address: Address, run: Path | None, harnesses: Harnesses | None = None, origins: Sequence[str] = ()
+) -> None:
     """Until SIGINT or SIGTERM."""
-    app = make_app(address.token, run)
+    app = make_app(address.token, run, harnesses)
     config = uvicorn.Config(
-        Guard(app, app.state.frames, address.token),
+        Guard(app, app.state.frames, address.token, origins),
         log_level="error",
         access_log=False,
         lifespan="off",
@@ -68,7 +91,9 @@ def serve(address: Address, run: Path | None) -> None:
         timeout_graceful_shutdown=2,
     )
     server = _Server(config)
+    server.harnesses = harnesses
     app.state.is_closing = lambda: server.should_exit
+    app.state.shut_down = lambda: setattr(server, "should_exit", True)
     # asyncio turns off Nagle's delay only for a socket that names its protocol.
     listener = socket.socket(proto=socket.IPPROTO_TCP, fileno=address.listener.detach())
     with contextlib.suppress(KeyboardInterrupt):
@@ -88,8 +113,12 @@ def _explain(request: Request, error: Exception) -> Response:
             (404 if request.method == "GET" else 409) if is_refusal else 500,
             faults.explain(error),
         )
+    message = message.encode(errors="replace").decode()
+    if request.app.state.harnesses and REST_PATHS.fullmatch(request.scope["path"]):
+        status = status if isinstance(error, HTTPException) else _REST_STATUSES.get(type(error), 500)
+        return JSONResponse({"ok": False, "error": message}, status)
     if request.url.path.startswith("/api/"):
-        return JSONResponse({"error": message.encode(errors="replace").decode()}, status)
+        return JSONResponse({"error": message}, status)
     response = rendering.page(request, None, "error.html", message=message)
     response.status_code = status
     return response

@@ -86,7 +86,11 @@ def agent_handlers(channel: Channel, processes: Processes) -> Handlers:
         worktree.detach()
         stream.send()
 
-    return {"prepare": prepare, "furnish": furnish, "detach": detach, **turn_handlers(worktree, processes)}
+    def snapshot(stream: Stream, request: Message) -> None:
+        stream.send(commit=worktree.snapshot(request["parent"], request["message"]))
+
+    own = {"prepare": prepare, "furnish": furnish, "detach": detach, "snapshot": snapshot}
+    return {**own, **turn_handlers(worktree, processes)}
 
 
 def _link(path: str, target: str) -> None:

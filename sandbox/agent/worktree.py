@@ -178,6 +178,20 @@ class Worktree:
         self._stage(GIT_INDEX_FILE=index)
         self.git("diff", "--cached", write=write, GIT_INDEX_FILE=index)
 
+    def snapshot(self, parent: str, message: str) -> str:
+        """A commit of the files, or `parent` if none has changed. HEAD and the index are left alone."""
+        index = self._git_dir + "/coral-snapshot-index"
+        self.mend()
+        self._unlock()
+        self.mark_shared(parent)
+        if not os.path.exists(index):
+            self.git("read-tree", parent, GIT_INDEX_FILE=index)
+        self._stage(GIT_INDEX_FILE=index)
+        tree = self.git("write-tree", GIT_INDEX_FILE=index)
+        if tree == self.git("rev-parse", f"{parent}^{{tree}}"):
+            return parent
+        return self.git("commit-tree", "-p", parent, "-m", message, tree)
+
     def reset(self, commit: str) -> bool:
         """Moves to a commit. Returns whether uncommitted work was stashed first."""
         self._stage()

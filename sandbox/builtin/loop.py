@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 import os
 import re
-import threading
 from collections.abc import Callable
 from http.client import HTTPException
 
 from coral.errors import Refused
 from coral.sandbox.builtin import compaction, tools
 from coral.sandbox.builtin.adapters import Adapter, Data, adapter_for
+from coral.sandbox.builtin.approval import require_approval
 from coral.sandbox.builtin.conversation import Conversation
 from coral.sandbox.builtin.halting import Halt
 from coral.sandbox.builtin.options import Options
@@ -49,16 +49,6 @@ class Loop:
 
     def run(self, task: str) -> str:
         """Returns the answer. Raises Halted, OutOfSteps or ModelError."""
-        seconds = self._options.timeout
-        alarm = threading.Timer(seconds or 0, self._halt.set, [f"It reached its timeout of {seconds} s."])
-        if seconds:
-            alarm.start()
-        try:
-            return self._converse(task)
-        finally:
-            alarm.cancel()
-
-    def _converse(self, task: str) -> str:
         for call in self._conversation.unanswered_calls():
             self._conversation.add(_result(call, "It was interrupted, and may have partly run.", failed=True))
         self._conversation.add({"role": "user", "content": self._mask(task)})
@@ -68,11 +58,19 @@ class Loop:
             if not reply["tool_calls"]:
                 return str(reply["content"])
             for call in reply["tool_calls"]:
-                self._halt.check()
-                text, failed = tools.call(self._place, call)
-                self._conversation.add(result := _result(call, self._mask(text), failed))
+                self._conversation.add(result := self._execute(call))
                 self._on_event(result)
         raise OutOfSteps(f"It stopped after {self._options.max_steps} steps.")
+
+    def call_tool(self, call: Data) -> None:
+        """For a caller other than the model, so it leaves the conversation alone."""
+        self._on_event(reply := self._tidied({"tool_calls": [call]}))
+        self._on_event(self._execute(reply["tool_calls"][0]))
+
+    def _execute(self, call: Data) -> Data:
+        self._halt.check()
+        text, failed = tools.call(self._place, call, lambda: require_approval(call, self._halt))
+        return _result(call, self._mask(text), failed)
 
     def _next_reply(self) -> Data:
         options, conversation = self._options, self._conversation
@@ -140,7 +138,7 @@ class Loop:
             for name, tool in tools.offered(options).items()
             if name != "subagents" and (tool.only_reads or options.subagent_allow_writes)
         ]
-        own = options._replace(allowed_tools=names, timeout=None)
+        own = options._replace(allowed_tools=names)
         try:
             return Loop(own, Conversation(), self._halt, lambda _: None, self._adapter).run(task)
         except (ModelError, OutOfSteps) as error:

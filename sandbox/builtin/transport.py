@@ -21,10 +21,10 @@ _WEB_SECONDS = 120
 class ModelError(Exception):
     """With no status, the answer broke off."""
 
-    def __init__(self, text: str, status: int = 0, retry_after: str = "") -> None:
+    def __init__(self, text: str, status: int = 0, retry_after: str = "", is_final: bool = False) -> None:
         super().__init__(text)
         self.status = status
-        self.may_pass = status in (0, 408, 409, 429) or status >= 500
+        self.may_pass = not is_final and (status in (0, 408, 409, 429) or status >= 500)
         self.wait = min(int(retry_after), 60) if retry_after.isdecimal() else None
 
 
@@ -64,7 +64,11 @@ def _by_proxy(url: str) -> tuple[HTTPConnection, str]:
 def require_success(response: HTTPResponse) -> None:
     if response.status != 200:
         said = response.read(2000).decode(errors="replace")
-        raise ModelError(f"{response.status} {said}", response.status, response.getheader("retry-after", ""))
+        wait, is_final = (
+            response.getheader("retry-after", ""),
+            response.getheader("x-should-retry") == "false",
+        )
+        raise ModelError(f"{response.status} {said}", response.status, wait, is_final)
 
 
 def stream(path: str, body: object, halt: Halt, **headers: str) -> Iterator[dict[str, Any]]:

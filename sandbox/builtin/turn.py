@@ -1,4 +1,4 @@
-"""One turn of an agent: reads its task on standard input, and prints each event as a line of JSON."""
+"""One turn of an agent: reads its work on standard input, and prints each event as a line of JSON."""
 
 from __future__ import annotations
 
@@ -41,11 +41,15 @@ def main() -> None:
         signal.SIGTERM, lambda *_: threading.Thread(target=halt.set, args=["It was stopped."]).start()
     )
     tell({"role": "session", "content": session})
-    failure = ""
+    if seconds := options.timeout:
+        alarm = threading.Timer(seconds, halt.set, [f"It reached its timeout of {seconds} s."])
+        alarm.daemon = True
+        alarm.start()
+    loop, failure = Loop(options, conversation, halt, tell), ""
     try:
-        Loop(options, conversation, halt, tell).run(given["task"])
+        loop.call_tool(given["call"]) if "call" in given else loop.run(given["task"])
     except OutOfSteps as limit:
-        tell({"role": "notice", "content": str(limit)})
+        tell({"role": "notice", "content": str(limit), "is_error": True})
     except (Halted, ModelError) as fault:
         failure = str(fault)
     tell({"role": "end", "content": failure, "is_error": bool(failure)})

@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -23,7 +24,9 @@ from tests.benchmarks.growth import grow, grow_swarm
 from tests.benchmarks.streams import time_first_byte
 from tests.dashboards import Dashboard, pages_of
 from tests.lab import Lab, eventually
+from tests.models import Calls, Say, model_server
 from tests.plugins import IDLE, deploy, plugin
+from tests.rest import Server
 from tests.swarms import LiveSwarm, commits, definition, member, sends, trial
 
 NO_OP = "def evaluate(self):\n    return 1.0"
@@ -189,6 +192,60 @@ def bench_builtin(lab):
         int(s["text"].split()[1]) / 1024 for s in swarm.api.trajectory("memory") if s["kind"] == "result"
     )
     record("its memory", size, "MB", None, "25 MB", size <= 25)
+
+
+def bench_serve(lab):
+    """The model holds each of its first answers until all 32 harnesses have asked, so they do run at once."""
+
+    def answer(seen):
+        if len(seen.history) == 2:
+            together.wait(300)
+        return (
+            Calls("", calls=[("write_file", {"path": "a", "content": "a"})])
+            if len(seen.history) < 22
+            else Say()
+        )
+
+    def timed(work, *arguments, pause=0):
+        time.sleep(pause)
+        began = time.perf_counter()
+        work(*arguments)
+        return (time.perf_counter() - began) * 1000
+
+    together = threading.Barrier(32)
+    with model_server(answer) as models, ThreadPoolExecutor(32) as pool:
+        rest = Server(lab, env=models.env)
+        one = rest.create()
+        floor = statistics.median(timed(rest, "/health") for _ in range(20))
+        record("making a harness", statistics.median(timed(rest.create) for _ in range(5)), "ms", floor)
+        for tool, body in (("file_info", {"path": "."}), ("write_file", {"path": "a"})):
+            for pause in (0.3, 0):
+                bodies = [body | {"content": str(n)} if tool == "write_file" else body for n in range(15)]
+                spent = statistics.median(
+                    timed(rest, f"{one}/tools/{tool}", each, pause=pause) for each in bodies
+                )
+                record(f"{tool} over REST, {pause} s apart", spent, "ms", floor)
+        made = []
+        record(
+            "making 32 at once",
+            timed(
+                made.extend,
+                (f.result() for f in [pool.submit(rest.create, model="local") for _ in range(32)]),
+            )
+            / 1000,
+            "s",
+        )
+        time.sleep(3)
+        spent = timed(lambda: list(pool.map(lambda each: rest(f"{each}/run", {"task": "Go"}), made)))
+        assert len(models.seen) == 32 * 11
+        record("32 tasks of 10 steps at once", spent / 1000, "s")
+        record("listing them", statistics.median(timed(rest, "/harnesses") for _ in range(9)), "ms", floor)
+        time.sleep(5)
+        with Run(lab.folder / "results" / made[0][1:]) as run:
+            size = eventually(lambda: run.resources("agent-1").get("memory")) / 1024**2
+        record("a sandbox at rest, its waiting harness included", size, "MB", None, "25 MB", size <= 25)
+        resident = int(Path(f"/proc/{rest.process.pid}/statm").read_text().split()[1]) / 256
+        record("the server with 38 harnesses", resident, "MB")
 
 
 def bench_call(lab):
@@ -424,6 +481,7 @@ def main():
         "turn": bench_turn,
         "plugins": bench_plugins,
         "builtin": bench_builtin,
+        "serve": bench_serve,
         "call": bench_call,
         "rate": bench_rate,
         "start": bench_start,

@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 from coral.api import Run
 from tests.dashboards import Dashboard, pages_of
 from tests.lab import eventually
+from tests.rest import Server, reply
 from tests.swarms import BLOCK, LiveSwarm, commits, definition, job, member, sends, trial, writes
 
 HOSTILE = (
@@ -279,3 +280,24 @@ def test_an_opened_step_stays_itself_as_earlier_ones_leave_the_page(lab, page):
     log(range(30, 35))
     expect(page.locator(".steps")).to_contain_text("step 34 ")
     assert page.locator("details[open] summary").text_content().startswith("step 25 ")
+
+
+def test_a_served_harness_is_listed_and_its_tool_calls_are_decided(lab, page):
+    rest = Server(lab)
+    calls = [reply("write_file", path=path, content=HOSTILE) for path in ("denied", "allowed")]
+    one = rest.create(approval_mode="interactive", mock_replies=[*calls, HOSTILE])
+    rest(f"{one}/run", {"task": "Write twice", "async": True})
+    rest.waiting(one)
+    page.goto(rest.url)
+    expect(page.locator("tr", has_text="Write twice")).to_contain_text("waits for approval")
+    press(page, "Harness")
+    expect(page.locator("#calls")).to_contain_text("<script>alert(1)")
+    page.get_by_label("Why it is denied").fill("Not that")
+    page.get_by_role("button", name="Deny").click()
+    expect(page.locator("#calls")).to_contain_text('"allowed"')
+    page.get_by_role("button", name="Allow").click()
+    expect(page.locator(".file summary")).to_have_text(re.compile("^allowed"))
+    assert page.locator("#planted, #calls, main script").count() == 0
+    assert rest(one)["messages"][2]["content"] == "This call was denied: Not that"
+    press(page, "Trajectory")
+    expect(page.locator(".steps")).to_contain_text("Wrote")

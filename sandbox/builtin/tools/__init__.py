@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+from collections.abc import Callable
 from http.client import HTTPException
 from typing import Any
 
@@ -42,16 +43,15 @@ def parse(given: dict[str, Any]) -> dict[str, Any]:
     return {**parsed, "arguments": found}
 
 
-def call(place: Workplace, parsed: dict[str, Any]) -> tuple[str, bool]:
-    """Its result, and whether it failed."""
+def call(place: Workplace, parsed: dict[str, Any], approve: Callable[[], object]) -> tuple[str, bool]:
+    """Its result, and whether it failed. `approve` may raise, and hears only of a call that could run."""
     name, failed = parsed["name"], True
     try:
         if fault := parsed.get("fault") or _objection(place.options, name):
             raise Refused(fault)
-        text, failed = (
-            CATALOGUE[name].function(place, **_checked(CATALOGUE[name], parsed["arguments"])),
-            False,
-        )
+        arguments = _checked(CATALOGUE[name], parsed["arguments"])
+        approve()
+        text, failed = CATALOGUE[name].function(place, **arguments), False
     except (Refused, OSError, ValueError, HTTPException) as error:
         text = str(error)
     text = shorten(text, place.options.max_output_bytes + _ROOM_FOR_REMARKS)
