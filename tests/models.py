@@ -21,6 +21,7 @@ class Say:
     """Fresh input, input from the cache, and output."""
     midway: object = None
     """Called after the first event."""
+    is_cut: bool = False
 
 
 @dataclass
@@ -121,7 +122,13 @@ def _messages(answer, model):
             piece = {"type": "input_json_delta", "partial_json": half}
             further.append({"type": "content_block_delta", "index": index, "delta": piece})
         further.append({"type": "content_block_stop", "index": index})
-    stop = {"stop_reason": "tool_use" if isinstance(answer, Run | Calls) else "end_turn"}
+    stop = {
+        "stop_reason": "tool_use"
+        if isinstance(answer, Run | Calls)
+        else "max_tokens"
+        if answer.is_cut
+        else "end_turn"
+    }
     whole = {**message, **stop, "content": [{"type": "text", "text": answer.text}]}
     return {**whole, "usage": {**usage, "output_tokens": output}}, [
         {"type": "message_start", "message": {**message, "usage": usage}},
@@ -164,7 +171,13 @@ def _chat(answer, model, with_usage):
         {"choices": [{"index": 0, "delta": message}], "usage": None},
         *({"choices": [{"index": 0, "delta": {"tool_calls": [piece]}}]} for piece in pieces),
         {
-            "choices": [{"index": 0, "delta": {}, "finish_reason": "tool_calls" if pieces else "stop"}],
+            "choices": [
+                {
+                    "index": 0,
+                    "delta": {},
+                    "finish_reason": "tool_calls" if pieces else "length" if answer.is_cut else "stop",
+                }
+            ],
             "usage": None,
         },
         *([{"choices": [], "usage": usage}] if with_usage else []),

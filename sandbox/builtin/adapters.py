@@ -1,7 +1,7 @@
 """Each adapter turns `{model, instructions, messages, tools, options}` into `{content, tool_calls}`.
 
 A message is the user's, an assistant's reply, or `{role: "tool", tool_call_id, name, content, is_error}`.
-A call's `arguments` may come back as JSON text, and a reply may add `tokens` and `thinking`.
+A call's `arguments` may come back as JSON text, and a reply may add `tokens`, `thinking` and `is_cut`.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from coral.sandbox.builtin.transport import ModelError, request, require_success
 Data = dict[str, Any]
 Adapter = Callable[[Data, Halt], Data]
 _CACHED = {"cache_control": {"type": "ephemeral"}}
+_TOO_LONG = ("max_tokens", "model_context_window_exceeded")
 _CUT_OFF = "The model's answer broke off."
 
 
@@ -51,12 +52,12 @@ def chat(asked: Data, halt: Halt) -> Data:
         "stream_options": {"include_usage": True},
     }
     calls: dict[object, Data] = {}
-    text, tokens, finished = "", 0, False
+    text, tokens, finished = "", 0, ""
     for event in stream("/v1/chat/completions", _given(body), halt):
         if usage := event.get("usage"):
             tokens = usage["prompt_tokens"] + usage["completion_tokens"]
         for choice in event.get("choices") or ():
-            delta, finished = choice.get("delta") or {}, finished or bool(choice.get("finish_reason"))
+            delta, finished = choice.get("delta") or {}, finished or choice.get("finish_reason")
             text += delta.get("content") or delta.get("refusal") or ""
             for piece in delta.get("tool_calls") or ():
                 call = calls.setdefault(piece.get("index", piece.get("id")), {"name": "", "arguments": ""})
@@ -65,7 +66,12 @@ def chat(asked: Data, halt: Halt) -> Data:
                 call["arguments"] += function.get("arguments") or ""
     if not finished:
         raise ModelError(_CUT_OFF)
-    return {"content": text, "tool_calls": list(calls.values()), "tokens": tokens}
+    return {
+        "content": text,
+        "tool_calls": list(calls.values()),
+        "tokens": tokens,
+        "is_cut": finished == "length",
+    }
 
 
 def _for_chat(message: Data) -> Data:
@@ -102,10 +108,11 @@ def messages(asked: Data, halt: Halt) -> Data:
     }
     blocks: dict[int, Data] = {}
     usage: Data = {}
-    finished = False
+    finished = is_cut = False
     for event in stream("/v1/messages", _given(body), halt, anthropic_version="2023-06-01"):
         usage |= _given(event.get("message", event).get("usage") or {})
         finished = finished or event["type"] == "message_stop"
+        is_cut = is_cut or event.get("delta", {}).get("stop_reason") in _TOO_LONG
         if event["type"] == "content_block_start":
             blocks[event["index"]] = event["content_block"]
         elif event["type"] == "content_block_delta":
@@ -127,6 +134,7 @@ def messages(asked: Data, halt: Halt) -> Data:
         ],
         "thinking": [block for block in blocks.values() if block["type"].endswith("thinking")],
         "tokens": sum(count for name, count in usage.items() if name.endswith("_tokens")),
+        "is_cut": is_cut,
     }
 
 

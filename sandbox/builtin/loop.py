@@ -12,7 +12,7 @@ from coral.errors import Refused
 from coral.sandbox.builtin import compaction, tools
 from coral.sandbox.builtin.adapters import Adapter, Data, adapter_for
 from coral.sandbox.builtin.approval import require_approval
-from coral.sandbox.builtin.conversation import Conversation
+from coral.sandbox.builtin.conversation import Conversation, estimate
 from coral.sandbox.builtin.halting import Halt
 from coral.sandbox.builtin.options import Options
 from coral.sandbox.builtin.tools.base import Workplace
@@ -23,7 +23,7 @@ _FULL = 0.8
 _OVERFLOW = re.compile(r"context[_ ](length|size|window)|prompt is too long", re.IGNORECASE)
 
 
-class OutOfSteps(Exception):
+class Unfinished(Exception):
     pass
 
 
@@ -39,6 +39,7 @@ class Loop:
         self._options = options
         self._conversation = conversation
         self._halt = halt
+        self._window = options.context_tokens
         self._on_event = on_event
         replies = sum(message["role"] == "assistant" for message in conversation.messages)
         self._adapter = adapter or adapter_for(options, replies)
@@ -48,7 +49,7 @@ class Loop:
         self._secrets = [value for name in options.secrets if (value := os.environ.get(name))]
 
     def run(self, task: str) -> str:
-        """Returns the answer. Raises Halted, OutOfSteps or ModelError."""
+        """Returns the answer. Raises Halted, Unfinished or ModelError."""
         for call in self._conversation.unanswered_calls():
             self._conversation.add(_result(call, "It was interrupted, and may have partly run.", failed=True))
         self._conversation.add({"role": "user", "content": self._mask(task)})
@@ -56,11 +57,13 @@ class Loop:
             self._conversation.add(reply := self._next_reply())
             self._on_event(reply)
             if not reply["tool_calls"]:
+                if reply.get("is_cut"):
+                    raise Unfinished("Its answer was cut off, at reply_tokens or the end of its window.")
                 return str(reply["content"])
             for call in reply["tool_calls"]:
                 self._conversation.add(result := self._execute(call))
                 self._on_event(result)
-        raise OutOfSteps(f"It stopped after {self._options.max_steps} steps.")
+        raise Unfinished(f"It stopped after {self._options.max_steps} steps.")
 
     def call_tool(self, call: Data) -> None:
         """For a caller other than the model, so it leaves the conversation alone."""
@@ -75,14 +78,21 @@ class Loop:
     def _next_reply(self) -> Data:
         options, conversation = self._options, self._conversation
         used = conversation.tokens([self._instructions, self._tools])
-        if used > _FULL * (options.context_tokens - options.reply_tokens):
-            self._compact(options.context_tokens)
+        is_full = used > _FULL * (self._window - min(options.reply_tokens, self._window // 2))
+        # If it is the instructions and tools that fill the window, a summary gains nothing.
+        if (
+            is_full
+            and len(conversation.messages) > 1
+            and estimate(conversation.messages) > self._window // 10
+        ):
+            self._compact(self._window)
         try:
             return self._ask(self._instructions, conversation.messages, self._tools)
         except ModelError as error:
             if not _OVERFLOW.search(str(error)):
                 raise
-        self._compact(min(used, options.context_tokens) // 2)  # Its window is smaller than we were told.
+        self._window = min(used, self._window)  # It is smaller than we were told.
+        self._compact(self._window // 2)
         return self._ask(self._instructions, conversation.messages, self._tools)
 
     def _compact(self, context_tokens: int) -> None:
@@ -123,7 +133,7 @@ class Loop:
         calls = [tools.parse(call) for call in reply.get("tool_calls") or ()]
         if len({call["id"] for call in calls}) < len(calls):
             calls = [{**call, "id": f"{call['id']}_{number}"} for number, call in enumerate(calls)]
-        more = {key: reply[key] for key in ("tokens", "thinking") if reply.get(key)}
+        more = {key: reply[key] for key in ("tokens", "thinking", "is_cut") if reply.get(key)}
         return {"role": "assistant", "content": str(reply.get("content") or ""), "tool_calls": calls, **more}
 
     def _mask(self, text: str) -> str:
@@ -141,7 +151,7 @@ class Loop:
         own = options._replace(allowed_tools=names)
         try:
             return Loop(own, Conversation(), self._halt, lambda _: None, self._adapter).run(task)
-        except (ModelError, OutOfSteps) as error:
+        except (ModelError, Unfinished) as error:
             return f"It did not finish. {error}"
 
 

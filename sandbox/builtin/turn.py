@@ -13,7 +13,7 @@ from coral.sandbox import paths
 from coral.sandbox.builtin.adapters import Data
 from coral.sandbox.builtin.conversation import Conversation
 from coral.sandbox.builtin.halting import Halt, Halted
-from coral.sandbox.builtin.loop import Loop, OutOfSteps
+from coral.sandbox.builtin.loop import Loop, Unfinished
 from coral.sandbox.builtin.options import Options
 from coral.sandbox.builtin.transport import ModelError
 
@@ -48,7 +48,7 @@ def main() -> None:
     loop, failure = Loop(options, conversation, halt, tell), ""
     try:
         loop.call_tool(given["call"]) if "call" in given else loop.run(given["task"])
-    except OutOfSteps as limit:
+    except Unfinished as limit:
         tell({"role": "notice", "content": str(limit), "is_error": True})
     except (Halted, ModelError) as fault:
         failure = str(fault)

@@ -136,6 +136,13 @@ def test_a_turn_ends_at_max_steps(agent):
     assert "It stopped after 6 steps" in agent.swarm.coral("logs", agent.id).text
 
 
+def test_an_answer_that_was_cut_off_is_not_taken_for_a_whole_one(agent):
+    agent.tell(Say("Half a sent", is_cut=True))
+    agent.swarm.settle()
+    steps = agent.swarm.api.trajectory(agent.id, agent.swarm.turns(agent.id)[-1]["turnId"])
+    assert ["cut off" in step["text"] for step in steps if step.get("failed")] == [True]
+
+
 def test_sessions_resume_and_fork(lab):
     def answer(seen):
         asked.append([text.partition("Word:")[2][:4] for text in seen.user_texts])

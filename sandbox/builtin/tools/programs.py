@@ -41,6 +41,8 @@ def run_tests(place: Workplace, *, command: str = "", args: Sequence[str] = ()) 
 
 
 def _argv(place: Workplace, command: str, args: Sequence[str]) -> list[str]:
+    if args and " " in command and not os.path.exists(os.path.join(place.folder, command)):
+        raise Refused("With `args`, `command` is the program's name alone. Put its other words in `args`.")
     if args or re.fullmatch(r"[\w./+-]+", command):
         return [command, *args]
     if not place.options.allow_shell_string:
