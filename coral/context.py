@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import os
 import sqlite3
 import threading
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from coral.blueprint.definition import Definition
 from coral.blueprint.swarm import Swarm
 from coral.engine.client import Engine, EngineError
 from coral.engine.spec import Limits
-from coral.errors import CoralError, Refused
+from coral.errors import CoralError, Halted, Refused
 from coral.faults import is_disk_full
 from coral.ledger.state import State
 from coral.ledger.writer import Ledger
@@ -114,7 +115,29 @@ class RunContext:
             asked.pids or own.pids,
             asked.disk or own.disk,
             asked.gpus,
+            self._share_cpus()[0],
         )
+
+    @property
+    def cpus_for_grading(self) -> list[str]:
+        """With grader.exclusive_cpus, those of each worker. No other sandbox of the run has them."""
+        return self._share_cpus()[1:]
+
+    def _share_cpus(self) -> list[str]:
+        grader = self.definition.grader
+        if not (each := grader.exclusive_cpus):
+            return [""]
+        cpus = [str(number) for number in sorted(os.sched_getaffinity(0))]
+        if (left := len(cpus) - each * grader.parallel.max_workers) < 1:
+            raise CoralError(
+                f"This host has {len(cpus)} CPUs, and grader.exclusive_cpus for each grading worker "
+                "would leave "
+                "agents none. Lower it, or grader.parallel.max_workers."
+            )
+        return [
+            ",".join(cpus[:left]),
+            *(",".join(cpus[at : at + each]) for at in range(left, len(cpus), each)),
+        ]
 
     @property
     def default_limits(self) -> Limits:
@@ -133,7 +156,7 @@ class RunContext:
         """Ends the run at once. Whatever was acknowledged is in the ledger, so `resume` can go on."""
         if is_disk_full(error):
             error = self.disk_full()
-        self.ending.request("error", str(error), Haste.NOW, error)
+        self.ending.request("halted" if isinstance(error, Halted) else "error", str(error), Haste.NOW, error)
         self.log.error("run failed", exc_info=error)
 
     def cut_short(self) -> CoralError:

@@ -20,3 +20,7 @@ class NotGranted(Refused):
 
 class Unanswered(CoralError):
     """A harness's task ended with no answer, or its tool failed."""
+
+
+class Halted(CoralError):
+    """No agent of a run can go on."""

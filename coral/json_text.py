@@ -30,6 +30,15 @@ def check(value: object, source: str) -> None:
         _check(value, MAX_DEPTH)
 
 
+def leaves(value: object, name: str = "") -> Iterator[tuple[str, object]]:
+    """All in it that is not an object, by its dotted name."""
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from leaves(inner, f"{name}.{key}" if name else key)
+    else:
+        yield name, value
+
+
 @contextlib.contextmanager
 def _explained(source: str) -> Iterator[None]:
     try:

@@ -36,6 +36,8 @@ class Settings(BaseSettings):
     max_agents: PositiveInt = 16
     max_grading_workers: PositiveInt = 4
     """More of either takes a grant."""
+    max_concurrent_runs: PositiveInt = 4
+    """In a benchmark. More takes a grant."""
     max_harnesses: PositiveInt = 64
     """How many `coral serve` keeps open."""
     max_cost_usd: Annotated[FiniteFloat, Field(gt=0)] = 20

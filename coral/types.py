@@ -20,7 +20,7 @@ class _Record:
 
 @dataclass
 class Task(_Record):
-    """What is being graded. `metadata` holds `agent_id`, `commit_hash` and `budget_class`."""
+    """What is being graded. `metadata` holds `agent_id`, `commit_hash`, `budget_class` and `random_seed`."""
 
     id: str
     name: str
@@ -82,12 +82,15 @@ class Attempt(_Record):
     title: str
     score: float | None = None
     status: str = "pending"
-    """pending, improved, baseline (a tie), regressed, crashed or timeout."""
+    """pending, improved, baseline (a tie), regressed, crashed, timeout, invalidated or regrading."""
     parent_hash: str | None = None
     """The attempt, or the seed, that this one was built on."""
     timestamp: str = ""
     feedback: str = ""
     scores: dict[str, float | None] = field(default_factory=dict)
+    samples: list[float] = field(default_factory=list)
+    interval: list[float] | None = None
+    """With grader.repeats, the score is the mean of the samples, and this is its 95% interval."""
     failure: str | None = None
     """Why there is no score."""
     sealed: bool = True

@@ -6,6 +6,6 @@ if [ -n "${APT_SOURCES-}" ]; then
     options="$options -o Dir::Etc::SourceList=/tmp/sources.list -o Dir::Etc::SourceParts=/dev/null"
 fi
 apt-get $options -q update --error-on=any
-apt-get $options -q --yes --no-install-recommends install -- "$@"
+apt-get $options -q --yes --no-install-recommends --allow-downgrades install -- "$@"
 apt-get clean
 rm -rf /var/lib/apt/lists/* /tmp/sources.list

@@ -22,3 +22,9 @@ exec /opt/env/bin/python -m pip "$@"
 END
 printf '#!/bin/sh\necho "coral: a sandbox has no Docker engine." >&2\nexit 125\n' > /opt/coral/bin/docker
 chmod 755 /opt/coral/bin/*
+# What a result's provenance lists. It is read from names alone, so that no package's code runs as root.
+{
+    sed -n 's/^version = /python /p' /opt/env/pyvenv.cfg
+    ls /opt/env/lib/*/site-packages | sed -n 's/^\([^-]*\)-\(.*\)\.dist-info$/pip:\1 \2/p'
+    dpkg-query --show --showformat 'apt:${Package} ${Version}\n' 2> /dev/null || true
+} > /opt/coral/packages.txt

@@ -42,8 +42,8 @@ class FileSender:
             if len(self._pending) >= CHUNK:
                 self._flush()
 
-    def add_bytes(self, path: str, content: bytes) -> None:
-        self.add(FILE, path, len(content), io.BytesIO(content).read)
+    def add_bytes(self, path: str, content: bytes, kind: int = FILE) -> None:
+        self.add(kind, path, len(content), io.BytesIO(content).read)
 
     def add_file(self, path: str, source: str) -> None:
         """Adds `source` if it is a regular file that can be read."""

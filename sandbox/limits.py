@@ -20,6 +20,24 @@ _COUNTERS = (
     ("pids", "pids.events", b"max"),
     ("pids", "pids/pids.events", b"max"),
 )
+_USAGE = (
+    ("cpu_seconds", "cpu.stat", 1, 1e-6),
+    ("cpu_seconds", "cpuacct/cpuacct.usage", 0, 1e-9),
+    ("peak_memory", "memory.peak", 0, 1),
+    ("peak_memory", "memory/memory.max_usage_in_bytes", 0, 1),
+)
+
+
+def usage() -> dict[str, float]:
+    """This container's, since it started."""
+    found = {}
+    for name, path, word, unit in _USAGE:
+        try:
+            with open(f"/sys/fs/cgroup/{path}", "rb") as file:
+                found[name] = float(file.read().split()[word]) * unit
+        except OSError:
+            pass
+    return found
 
 
 class LimitWatch:

@@ -8,7 +8,7 @@ import sys
 
 from coral.sandbox import paths
 from coral.sandbox.channel import Channel, start_thread
-from coral.sandbox.limits import LimitWatch
+from coral.sandbox.limits import LimitWatch, usage
 from coral.sandbox.processes import Processes
 from coral.sandbox.wire import take_stdio
 
@@ -54,7 +54,10 @@ def main() -> None:
             use_packages(request["key"])
             stream.send()
 
-        handlers = {**submission_handlers(limits), "packages": add_packages}
+        def tell_usage(stream: Stream, request: Message) -> None:
+            stream.send(**usage())
+
+        handlers = {**submission_handlers(limits), "packages": add_packages, "usage": tell_usage}
     channel.handlers = {
         "spawn": processes.handle_spawn,
         "standby": processes.handle_standby,

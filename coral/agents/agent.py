@@ -192,6 +192,7 @@ class Agent:
         outcome = "cancelled" if cancelled else "failed" if end.failure else "completed"
         # A session keeps what it was told. A plain program that is stopped may not have acted on it.
         kept = heard and self.harness.has_sessions and duty.is_continuous
+        status = self._caller.last_status
         turn = events.TurnRecorded(
             turn_id=turn_id,
             agent_id=self.id,
@@ -200,6 +201,9 @@ class Agent:
             failure=end.failure if outcome == "failed" else None,
             consumed=kept if cancelled else heard or not (end.failure and duty.retries),
             seconds=round(seconds, 3),
+            upstream_status=status
+            if outcome == "failed" and (status in (401, 429) or status >= 500)
+            else None,
         )
         turn = duty.record(sandbox, turn, self._driver.session_id)
         spent = context.state.spending(f"turn/{turn_id}")
@@ -214,7 +218,8 @@ class Agent:
 
     def _run_harness(self, sandbox: Sandbox, turn_id: str, inputs: list[Envelope]) -> TurnEnd:
         # The upstream may be rejecting something in the session's history, which every call sends again.
-        on_trial = self._pacing.unanswered % 3 == 2 and self._caller.last_status in _REJECTED
+        is_rejected = self._pacing.unanswered % 3 == 2 and self._caller.last_status in _REJECTED
+        on_trial = is_rejected and self._duty.may_renew_session
         self._caller.last_status = 0
         self._driver.open_turn(turn_id)
         try:

@@ -21,6 +21,8 @@ class Duty(ABC):
     """Its turns are one conversation. If not, each counts whole or not at all."""
     yields_to_mail = False
     """Whether new mail ends a turn at its next model call."""
+    may_renew_session = True
+    """Whether a session that the upstream keeps rejecting may be given up for a new one."""
     retries = True
     """Whether mail that a failed turn never read is delivered again."""
     brief = ""

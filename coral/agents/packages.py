@@ -37,7 +37,7 @@ class Packages:
         if not self._context.definition.agents_add_packages:
             raise Refused("This task does not let agents add packages. Work with those that are installed.")
         with self._lock:
-            wanted, named = self._requirements(self._context.state.agent(agent_id).packages), _by_name(words)
+            wanted, named = self._requirements(self._context.state.agent(agent_id).packages), by_name(words)
             kept = {name: text for name, text in wanted.items() if name not in named}
             return self._choose(agent_id, kept if remove else kept | named)
 
@@ -51,7 +51,7 @@ class Packages:
             return self._choose(agent_id, self._requirements(own) | self._requirements(key))
 
     def _requirements(self, key: str | None) -> dict[str, str]:
-        return _by_name(self._context.state.package_sets()[key][0]) if key else {}
+        return by_name(self._context.state.package_sets()[key][0]) if key else {}
 
     def _choose(self, agent_id: str, wanted: dict[str, str]) -> str | None:
         requirements = sorted(wanted.values())
@@ -83,7 +83,7 @@ class Packages:
         return [one_line("==".join(name.rsplit("-", 1)), 200) for name in names[:1000]]
 
 
-def _by_name(words: Sequence[str]) -> dict[str, str]:
+def by_name(words: Sequence[str]) -> dict[str, str]:
     found: dict[str, str] = {}
     for word in words:
         try:

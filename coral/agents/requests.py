@@ -54,6 +54,7 @@ class AgentRequests(Inquiries):
         """`histories` are by island."""
         super().__init__(context, queue, agent_id)
         self.submitted = 0
+        self.harness_facts: dict[str, str] = {}
         self.check_may_submit: Callable[[], None] = lambda: None
         self._packages = packages
         self._histories = histories
@@ -100,6 +101,7 @@ class AgentRequests(Inquiries):
                     self._agent_id, wanted.title * context.definition.sharing.attempts
                 ),
                 parent_shared_state_hash=parent.shared_state_hash if parent else None,
+                harness=self.harness_facts,
             )
             with context.ledger.transaction():
                 self._queue.check_room(self._agent_id, tune=wanted.tune)

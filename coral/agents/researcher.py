@@ -62,6 +62,7 @@ class Researcher(Duty):
 
     def begin(self, sandbox: Sandbox, turn_id: str, inputs: list[Envelope]) -> None:
         self._submitted_before = self._requests.submitted
+        self._requests.harness_facts = self.agent.harness.provenance
 
     def prompt(self, inputs: list[Envelope], told: int) -> str:
         return "\n\n".join(_text_of(message) for message in inputs if message["seq"] > told) or _GO_ON

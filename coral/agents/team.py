@@ -15,7 +15,7 @@ from coral.context import RunContext
 from coral.engine import disk
 from coral.engine.client import EngineError
 from coral.engine.spec import Image
-from coral.errors import CoralError, Refused
+from coral.errors import Halted, Refused
 from coral.gateway.caller import Caller
 from coral.gateway.server import Gateway
 from coral.ledger import events
@@ -117,7 +117,7 @@ class Team:
 
     def _on_halt(self, agent: Agent) -> None:
         if all(each.halted for each in self.agents.values()):
-            raise CoralError(f"No agent can go on. {agent.id}: {str(agent.halted).removesuffix('.')}.")
+            raise Halted(f"No agent can go on. {agent.id}: {str(agent.halted).removesuffix('.')}.")
 
     def _on_event(self, event: events.Event, envelope: Envelope) -> None:
         # What coral tells an agent after its turn is read by that agent's own loop, at its own pace.

@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
-import os
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from coral.api.overrides import words_of as words_of
 from coral.api.run import Run
 from coral.bundled import find_blueprint
 from coral.errors import CoralError
@@ -134,16 +134,11 @@ def start(
     for harness in harnesses:
         register(harness)
     consent, ties = Consent(yes, grants), Ties(approval, on_event)
-    return HostedRun(opened(Path(path), folder, words_of(overrides), consent, progress or Progress(), ties))
-
-
-def words_of(overrides: Mapping[str, object] | None) -> list[str]:
-    return [
-        f"{key}={json.dumps(value, ensure_ascii=False, default=os.fspath)}"
-        for key, value in (overrides or {}).items()
-    ]
+    return HostedRun(
+        opened(Path(path), folder, words_of(overrides or ()), consent, progress or Progress(), ties)
+    )
 
 
 def open_run(path: Path | str | None = None) -> Run:
-    """A run's folder or its name under `results/`. With neither, the newest there."""
+    """A run's folder, its name under `results/`, or an archive. By default, the newest."""
     return Run.find(path)

@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from coral.api.reading import Reader
+from coral.api.evidence import Evidence
 from coral.errors import Refused
 from coral.progress import Progress
 from coral.runs.trajectory import last_entries
@@ -24,7 +24,7 @@ class PluginResponse(NamedTuple):
     body: bytes
 
 
-class PluginAccess(Reader):
+class PluginAccess(Evidence):
     def plugins(self) -> list[dict[str, Any]]:
         """Each one's entry, with its draft, that one's latest commits, and those that were set aside."""
         from coral.blueprint.swarm import Plugin

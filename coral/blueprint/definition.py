@@ -55,6 +55,16 @@ class Parallel(Section):
     max_workers: Count = 1
 
 
+class Holdout(Section):
+    """What a final grading has on top of the usual. Agents never see it, or its result."""
+
+    args: dict[str, JsonValue] = {}
+    private: list[Text] = []
+
+    def __bool__(self) -> bool:
+        return bool(self.args or self.private)
+
+
 class GraderSection(Section):
     entrypoint: Annotated[str, matching(r"([\w.]+:\w+)?", "module:Class")] = ""
     setup: list[Text] = []
@@ -69,6 +79,9 @@ class GraderSection(Section):
     models: list[Model] = []
     sandboxes: Annotated[dict[Text, ExtraSandbox], Field(max_length=100)] = {}
     parallel: Parallel = Field(default_factory=Parallel)
+    holdout: Holdout = Field(default_factory=Holdout)
+    repeats: Annotated[Count, Field(le=100)] = 1
+    exclusive_cpus: Whole = 0
 
     @property
     def sign(self) -> int:
@@ -91,7 +104,8 @@ class GraderSection(Section):
     @property
     def wait_seconds(self) -> int:
         """How long `coral eval` waits for a result."""
-        return max(2 * self.timeout + 60, 300) if self.timeout else 3600
+        gradings = 2 * self.repeats if self.repeats > 1 else 1
+        return max((gradings + 1) * self.timeout + 60, 300) if self.timeout else 3600
 
 
 class WorkspaceSection(Section):

@@ -67,6 +67,7 @@ INERT = frozenset(
         *("task.name", "task.description", "task.tips"),
         *("grader.entrypoint", "grader.setup", "grader.timeout", "grader.args", "grader.protected"),
         *("grader.direction", "grader.max_pending_per_agent", "grader.max_tune_attempts"),
+        *("grader.holdout.args", "grader.repeats", "grader.exclusive_cpus"),
         *("agents.model", "agents.effort", "agents.max_turns", "agents.timeout", "agents.stagger_seconds"),
         *("agents.restart_burst_threshold", "agents.restart_burst_window", "agents.restart_pause_seconds"),
         *("agents.grader_pending_max_age", "agents.min_clean_runtime_seconds"),
@@ -91,7 +92,7 @@ INERT = frozenset(
 _Rule = Callable[[Any, Settings], Iterable[Request]]
 
 
-def _above(setting: str, purpose: str, show: Callable[[Any], str] = "{:g}".format) -> _Rule:
+def above(setting: str, purpose: str, show: Callable[[Any], str] = "{:g}".format) -> _Rule:
     def rule(value: Any, settings: Settings) -> Iterator[Request]:
         if value is not None and value > (own := getattr(settings, setting)):
             yield Request(
@@ -113,19 +114,19 @@ GRANTABLE: dict[str, _Rule] = {
     "grader.trust_submission": lambda trusted, _: (
         [Request("grading", "unsealed", "run submitted code beside the private files")] if trusted else []
     ),
-    "grader.parallel.max_workers": _above("max_grading_workers", "grade {} attempts at once"),
+    "grader.parallel.max_workers": above("max_grading_workers", "grade {} attempts at once"),
     "agents.research": lambda wanted, _: (
         [Request("research", "web", "let the model's provider search the web, fetch pages and run code")]
         * wanted
     ),
-    "run.stop.max_cost_usd": _above("max_cost_usd", "spend up to ${} on models"),
-    "run.stop.max_tokens": _above("max_tokens", "use up to {} tokens", str),
+    "run.stop.max_cost_usd": above("max_cost_usd", "spend up to ${} on models"),
+    "run.stop.max_tokens": above("max_tokens", "use up to {} tokens", str),
     "sandbox.image": _each("image", "use an image of its own choosing"),
     "run.docker_image": _each("image", "use an image of its own choosing"),
-    "sandbox.cpus": _above("cpus", "give each sandbox {} CPUs"),
-    "sandbox.memory": _above("memory", "give each sandbox {} of memory", format_size),
-    "sandbox.pids": _above("pids", "give each sandbox {} processes"),
-    "sandbox.disk": _above("disk", "give each sandbox {} of disk", format_size),
+    "sandbox.cpus": above("cpus", "give each sandbox {} CPUs"),
+    "sandbox.memory": above("memory", "give each sandbox {} of memory", format_size),
+    "sandbox.pids": above("pids", "give each sandbox {} processes"),
+    "sandbox.disk": above("disk", "give each sandbox {} of disk", format_size),
     "sandbox.gpus": lambda gpus, _: (
         [Request("gpus", "all" if gpus < 0 else str(gpus), "use GPUs")] if gpus else []
     ),
@@ -145,7 +146,7 @@ NESTED_KEYS = (
 def _of_team(definition: Definition, settings: Settings) -> Iterator[tuple[str, Iterable[Request]]]:
     agents = definition.agents
     size_key = "agents.assignments" if agents.assignments else "agents.count"
-    yield size_key, _above("max_agents", "run {} agents")(definition.size, settings)
+    yield size_key, above("max_agents", "run {} agents")(definition.size, settings)
     members = [agent.assignment for agent in definition.swarm.agents] if definition.swarm else []
     for index, group in enumerate(members or [group for group, _ in assignments(agents)]):
         if group.runtime in HARNESSES and (login := login_of(harness_for(definition, group))):
@@ -189,6 +190,9 @@ def _writes(places: Places, path: Path | None) -> Iterator[Request]:
 
 HOST_PATHS: dict[str, Callable[[Places], Iterable[Request]]] = {
     "grader.private": lambda places: _reads(places, places.private.values(), "give this to its grader"),
+    "grader.holdout.private": lambda places: _reads(
+        places, places.holdout.values(), "give this to its grader"
+    ),
     "workspace.repo_path": lambda places: _reads(places, [places.repo], "copy this for its agents"),
     "workspace.data": lambda places: _reads(places, places.data.values(), "show this to its agents"),
     "agents.skills": lambda places: _reads(places, places.skills.values(), "give this skill to its agents"),
@@ -241,6 +245,8 @@ class Consent:
     named: Sequence[str] = ()
     ask: Callable[[str], bool] | None = None
     """Shows a list of requests to the operator. Without it, nobody is there and the answer is no."""
+    given: Mapping[str, How] | None = None
+    """The answers so far, if the overrides are a file's and so count for nothing."""
 
     def decide(
         self, requests: Iterable[Request], granted: Mapping[str, str], asker: str = "task"
@@ -251,7 +257,9 @@ class Consent:
         for request in requests:
             if any(map(request.is_named_by, self.named)):
                 answers[request.name] = "named"
-            elif request.overridden:
+            elif self.given and request.name in self.given:
+                answers[request.name] = self.given[request.name]
+            elif request.overridden and self.given is None:
                 answers[request.name] = "override"
             elif request.name in granted or request.is_optional:
                 continue

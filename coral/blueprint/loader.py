@@ -56,6 +56,10 @@ class Origins:
     def override_of(self, key: Key) -> str | None:
         return next((word for start, word in self.overrides.items() if key[: len(start)] == start), None)
 
+    @property
+    def words(self) -> list[str]:
+        return list(dict.fromkeys(word for word in self.overrides.values() if "=" in word))
+
     def place(self, key: Key) -> str:
         inner = (word for start, word in self.overrides.items() if start[: len(key)] == key)
         if word := self.override_of(key) or (key not in self.lines and next(inner, None)):

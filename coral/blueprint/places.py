@@ -24,8 +24,9 @@ class Places:
     eval: Path | None
     grader_source: list[Path]
     private: dict[str, Path]
+    holdout: dict[str, Path]
     data: dict[str, Path]
-    """Both by the name under which a sandbox finds them."""
+    """All three by the name under which a sandbox finds them."""
     skills: dict[str, Path]
     extras: dict[str, Path]
     """Role files and the sources of `mounts`, by their paths as written."""
@@ -46,9 +47,12 @@ class Places:
             seed=_real(folder, "seed") if (folder / "seed").is_dir() else None,
             eval=_real(folder, "eval") if (folder / "eval").is_dir() else None,
             grader_source=_grader_source(blueprint),
-            private=_by_name(blueprint, "grader", "private", blueprint.definition.grader.private),
-            data=_by_name(blueprint, "workspace", "data", workspace.data),
-            skills=_by_name(blueprint, "agents", "skills", blueprint.definition.agents.skills),
+            private=_by_name(blueprint, "grader.private", blueprint.definition.grader.private),
+            holdout=_by_name(
+                blueprint, "grader.holdout.private", blueprint.definition.grader.holdout.private
+            ),
+            data=_by_name(blueprint, "workspace.data", workspace.data),
+            skills=_by_name(blueprint, "agents.skills", blueprint.definition.agents.skills),
             extras={source: _real(folder, source) for _, source in extras_of(blueprint.definition.agents)},
             preset=_real(folder, preset) if preset and preset not in PRESETS else None,
             results=_real(Path.cwd(), workspace.results_dir),
@@ -69,7 +73,7 @@ class Places:
             *also,
         }
         # With the task's folder here, a task inside a larger repository is left out whole.
-        secrets |= {self.folder, *self.grader_source, *self.private.values()}
+        secrets |= {self.folder, *self.grader_source, *self.private.values(), *self.holdout.values()}
 
         @functools.cache
         def is_withheld_folder(folder: Path) -> bool:
@@ -100,9 +104,15 @@ class Places:
                 self.extras[source].is_file() or (self.extras[source].is_dir() and key[-1] != "role_file")
             ):
                 raise blueprint.fault(key, f"there is no file {source}. Its path starts from {self.folder}.")
+        for path in self.holdout.values():
+            if any(each.is_relative_to(path) for each in filter(None, (self.eval, *self.private.values()))):
+                raise blueprint.fault(
+                    ("grader", "holdout"), f"{path} is held out, but every grading gets it."
+                )
+        private = [*self.private.values(), *self.holdout.values()]
         given = (self.repo, self.seed, *self.data.values(), *self.skills.values(), *self.extras.values())
         for shared in filter(None, given):
-            for secret in filter(None, (self.file, self.eval, *self.grader_source, *self.private.values())):
+            for secret in filter(None, (self.file, self.eval, *self.grader_source, *private)):
                 if shared.is_relative_to(secret):
                     problem = f"agents would be given {shared}, but {secret} is private. Move one of them."
                     raise blueprint.fault(("grader", "private"), problem)
@@ -112,21 +122,17 @@ def _real(base: Path, path: str) -> Path:
     return Path(os.path.realpath(base / os.path.expanduser(path)))
 
 
-def _by_name(blueprint: Blueprint, section: str, key: str, entries: list[str]) -> dict[str, Path]:
+def _by_name(blueprint: Blueprint, key: str, entries: list[str]) -> dict[str, Path]:
     found: dict[str, Path] = {}
     for index, entry in enumerate(entries):
         path = _real(blueprint.folder, entry)
         name = Path(os.path.normpath(blueprint.folder / entry)).name
         if not (path.is_file() or path.is_dir()):
-            problem = (
-                f"there is no file or folder {entry}. Paths in {section}.{key} start from {blueprint.folder}."
-            )
-            raise blueprint.fault((section, key, index), problem)
+            problem = f"there is no file or folder {entry}. Paths in {key} start from {blueprint.folder}."
+            raise blueprint.fault((*key.split("."), index), problem)
         if found.setdefault(name, path) != path:
-            problem = (
-                f"two paths in {section}.{key} end in {name}, and each is known by its last name. Rename one."
-            )
-            raise blueprint.fault((section, key, index), problem)
+            problem = f"two paths in {key} end in {name}, and each is known by its last name. Rename one."
+            raise blueprint.fault((*key.split("."), index), problem)
     return found
 
 

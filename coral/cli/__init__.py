@@ -11,7 +11,18 @@ import typer
 
 import coral
 from coral import faults
-from coral.cli import bindings, evolving, plugins, reading, research, running, serving, steering, upkeep
+from coral.cli import (
+    bindings,
+    evidence,
+    evolving,
+    plugins,
+    reading,
+    research,
+    running,
+    serving,
+    steering,
+    upkeep,
+)
 from coral.errors import CoralError
 from coral.text import inert
 
@@ -48,9 +59,19 @@ _PANELS = {
         research.skills,
         reading.events,
         reading.runs,
-        reading.verify,
         reading.export,
     ),
+    "Check and correct": (
+        evidence.verify,
+        evidence.attest,
+        evidence.reproduce,
+        evidence.key,
+        evidence.regrade,
+        evidence.invalidate,
+        evidence.holdout,
+        evidence.backup,
+    ),
+    "Benchmark": (benching.bench, benching.compare),
     "This host": (upkeep.doctor, upkeep.prune, upkeep.skill),
 }
 for _panel, _commands in _PANELS.items():

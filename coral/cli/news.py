@@ -47,6 +47,11 @@ def _of_any_run(state: State, event: events.Event) -> str | None:
         attempt = state.find_attempt(event.commit_hash)
         result = f"{report.score_text(attempt)} {report.status_text(attempt)}"
         return f"{attempt.agent_id} {attempt.commit_hash[: report.SHORT]} {result}: {one_line(attempt.title)}"
+    if isinstance(event, events.HoldoutGraded):
+        result = report.result_text(event.result.model_dump(by_alias=True))
+        return f"{event.result.commit_hash[: report.SHORT]} scores {result} on what was held out"
+    if isinstance(event, events.AttemptInvalidated):
+        return f"{event.commit_hash[: report.SHORT]} is invalidated: {one_line(event.reason, 200)}"
     if isinstance(event, events.TurnRecorded) and event.failure:
         return f"{event.agent_id} failed a turn: {one_line(event.failure, 200)}"
     if isinstance(event, events.SandboxStopped):

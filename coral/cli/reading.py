@@ -1,10 +1,12 @@
 """Commands that read a run. They work on live and stopped runs alike."""
 
 import shlex
+import signal
 from json import dumps
+from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 from coral.api import Run
 from coral.cli import swarm_text
@@ -13,7 +15,6 @@ from coral.errors import CoralError
 from coral.runs import report
 from coral.runs.run import statuses
 from coral.runs.trajectory import render
-from coral.text import count as count_of
 from coral.text import inert
 
 
@@ -136,6 +137,9 @@ def runs(
 
 
 def ui(
+    path: Annotated[
+        str | None, Argument(metavar="[PATH]", help="A run's folder, an archive, or a benchmark's folder.")
+    ] = None,
     port: Annotated[
         int,
         Option("--port", "--view-port", min=0, max=65535, help="Default: any free one.", show_default=False),
@@ -145,38 +149,27 @@ def ui(
     json: Json = False,
 ) -> None:
     """Serve the dashboard and the JSON API on this machine, until Ctrl-C."""
-    from coral.runs.finding import find_run
+    from coral.runs.finding import is_bench
     from coral.web.launch import Address
     from coral.web.server import serve
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that an unpacked archive is removed.
     try:
-        path = find_run(run, task)
+        if (named := path or run) and is_bench(Path(named)):
+            shown: Path | None = Path(named).resolve()
+        else:
+            with Run.find(named, task) as found:
+                shown = found.folder.path
     except CoralError:
-        if run or task:
+        if named or task:
             raise
-        path = None
+        shown = None
     address = Address.bind(port)
     print(
         dumps({"url": address.url, "token": address.token}) if json else f"Dashboard: {address.url}",
         flush=True,
     )
-    serve(address, path)
-
-
-def verify(run: RunOption = None, task: TaskOption = None, json: Json = False) -> None:
-    """Check the ledger's chain, replay it against the stored state, and check every commit."""
-    with Run.find(run, task) as found:
-        result = found.verify()
-    if json:
-        print(report.as_json(result))
-    elif result["ok"]:
-        checked = f"{count_of(result['events'], 'event')} and {count_of(result['commits'], 'commit')}"
-        print(f"Verified {checked}. The last hash is {result['head']}.")
-    else:
-        print(
-            inert("\n".join(["The run does not verify:", *(f"  {fault}" for fault in result["faults"][:20])]))
-        )
-    raise Exit(0 if result["ok"] else 1)
+    serve(address, shown)
 
 
 def export(

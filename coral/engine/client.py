@@ -59,6 +59,9 @@ class Engine:
             )
             raise EngineError(f"No Docker engine answers at {self.endpoint}. {fix}") from error
 
+    def close(self) -> None:
+        self.api.close()
+
     def describe(self) -> dict[str, Any]:
         with self.calling("describe itself"):
             return dict(self.api.info())

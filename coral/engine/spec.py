@@ -43,6 +43,8 @@ class Limits:
     disk: int
     gpus: int = 0
     """-1 for all."""
+    cpuset: str = ""
+    """The CPUs that it may run on, as in `0,1`. Empty for any."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,7 @@ def container_config(spec: Spec, host_id: str, runtime: str | None) -> dict[str,
         spec.kind
     ]
     limits = spec.limits
-    cpus = min(limits.cpus, os.cpu_count() or 1)
+    cpus = min(limits.cpus, len(limits.cpuset.split(",")) if limits.cpuset else os.cpu_count() or 1)
     scratch = f"exec,nosuid,nodev,mode=0755,uid={uid},gid={gid},size={min(limits.disk, limits.memory)}"
     gpus = [{"Count": limits.gpus, "Capabilities": [["gpu"]]}] if limits.gpus and is_sandbox else []
     return {
@@ -117,6 +119,7 @@ def container_config(spec: Spec, host_id: str, runtime: str | None) -> dict[str,
             "Runtime": runtime or "",
             "LogConfig": {"Type": "none"},
             "NanoCpus": int(cpus * 1e9),
+            "CpusetCpus": limits.cpuset,
             "Memory": limits.memory,
             "MemorySwap": limits.memory,
             "PidsLimit": limits.pids,

@@ -75,6 +75,11 @@ class TaskGrader(ABC):
         return self.tasks[0].metadata["island_id"]  # type: ignore[no-any-return]
 
     @cached_property
+    def random_seed(self) -> int:
+        """New for each grading, and recorded. Draw from it, and `coral reproduce` gets the same score."""
+        return int(self.tasks[0].metadata["random_seed"])
+
+    @cached_property
     def submission(self) -> Submission:
         return Submission()
 

@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import threading
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from coral.context import RunContext
@@ -19,9 +20,9 @@ MAX_AT_ONCE = 8
 
 
 class ExtraSandboxes:
-    def __init__(self, context: RunContext, specs: Mapping[str, Spec]) -> None:
+    def __init__(self, context: RunContext, specs: Mapping[str, Spec], cpuset: str) -> None:
         self._context = context
-        self._specs = specs
+        self._specs = {name: replace(s, limits=replace(s.limits, cpuset=cpuset)) for name, s in specs.items()}
         self._open: dict[int, Sandbox] = {}
         self._numbers = itertools.count(1)
         self._room = threading.Semaphore(MAX_AT_ONCE)

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import queue
+import secrets
 import shutil
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, JsonValue, ValidationError
+from pydantic import ValidationError
 
+from coral import intervals
 from coral.context import RunContext
 from coral.engine.client import EngineError
 from coral.engine.sandbox import FINISHED, Stop
@@ -18,10 +23,11 @@ from coral.errors import Refused
 from coral.faults import is_disk_full
 from coral.gateway.server import Gateway
 from coral.grading.checkouts import Checkouts
+from coral.grading.environment import lock_environment
 from coral.grading.pair import GraderSide, Habits, SubmissionSide, grading_spec
 from coral.grading.pool import WarmPool
-from coral.ledger.chain import canonical
-from coral.ledger.events import Failure, Result
+from coral.grading.report import Report, Usage, averaged, read_report, used_by
+from coral.ledger.events import EnvironmentLocked, Failure, Result
 from coral.sandbox import files
 from coral.sandbox.channel import Stream
 from coral.sandbox.grading.verdicts import PORT
@@ -51,27 +57,6 @@ class Cancelled(Exception):
     """The host is stopping. The attempt stays in the queue."""
 
 
-class _Report(BaseModel):
-    """What a grader's sandbox says. Like all that a sandbox writes, it is checked before use."""
-
-    model_config = ConfigDict(strict=True, defer_build=True)
-
-    score: FiniteFloat | None = None
-    failure: Failure | None = None
-    feedback: str = Field("", max_length=20_000)
-    diagnostics: str = Field("", max_length=20_000)
-    scores: dict[str, FiniteFloat | None] = {}
-    metadata: dict[str, JsonValue] = {}
-    is_public: bool = True
-    public_feedback: str = Field("", max_length=20_000)
-    given: list[str] = Field([], max_length=100)
-    given_data: str = ""
-    uses_numpy: bool = False
-    suspects: list[str] = []
-    followed: bool = False
-    moved: bool = False
-
-
 @dataclass(frozen=True)
 class Graded:
     result: Result
@@ -90,47 +75,73 @@ class Grader:
     ) -> None:
         self.given: set[str] = set()
         """The private files that gradings have copied to where submitted code runs."""
+        self.keeps_logs = True
+        """Agents can read those that are kept."""
+        self.rechecks = False
+        """Whether to look for forgery though the run's own grader has been checked."""
         extras = {name: grading_spec(context, "extra", image) for name, image in extra_images.items()}
+        self._images = {"submission": submission_image, "grader": grader_image}
+        self._images |= {f"sandbox {name}": image for name, image in extra_images.items()}
         self._context = context
         self._habits = habits = Habits()
         self._checkouts = checkouts = Checkouts(context)
-        spare = context.definition.grader.parallel.max_workers + 1
+        cpus, workers = context.cpus_for_grading, context.definition.grader.parallel.max_workers
+        self._cpus: queue.SimpleQueue[str] = queue.SimpleQueue()
+        for own in cpus or [""] * workers:
+            self._cpus.put(own)
+        spare = 0 if cpus else workers + 1  # One that is starting would take time from a timed grading.
         self._submissions = WarmPool(
-            lambda: SubmissionSide(context, submission_image, checkouts, habits), SubmissionSide.warm, spare
+            lambda cpuset: SubmissionSide(context, submission_image, cpuset, checkouts, habits),
+            SubmissionSide.warm,
+            spare,
         )
         self._graders = WarmPool(
-            lambda: GraderSide(context, grader_image, checkouts, habits, self._submissions, gateway, extras),
+            lambda cpuset: GraderSide(
+                context, grader_image, cpuset, checkouts, habits, self._submissions, gateway, extras
+            ),
             GraderSide.warm,
             spare,
         )
 
-    def grade(self, attempt: Attempt) -> Graded:
-        """Call `tidy` afterwards, once the result is on its way."""
-        config, task = self._context.definition.grader, self._context.definition.task
+    @functools.cached_property
+    def environment(self) -> EnvironmentLocked:
+        return lock_environment(self._context, self._images)
+
+    @functools.cached_property
+    def _environment_digest(self) -> str:
+        return self.environment.digest
+
+    def grade(self, attempt: Attempt, seeds: Sequence[int] = ()) -> Graded:
+        """With `seeds`, once with each and no more. Call `tidy` afterwards, once the result is on its way."""
+        config, environment = self._context.definition.grader, self._environment_digest
         commit, is_seed = attempt.commit_hash, attempt.agent_id == "seed"
-        facts = {
-            "commit_hash": commit,
-            "agent_id": attempt.agent_id,
-            "budget_class": "real" if is_seed else attempt.budget_class,
-            "island_id": None if is_seed else self._context.state.agent(attempt.agent_id).island or None,
-        }
-        job = Task(task.name, task.name, task.description, facts).to_dict()
-        self_reported = self._context.state.run().self_reported
+        self_reported = None if self.rechecks else self._context.state.run().self_reported
         checking = self_reported is None and not config.trust_submission
-        started = time.monotonic()
-        report = self._run(
-            attempt, job, {"forge": [], "honest_score": 0} if checking else None, keep_logs=True
-        )
-        seconds = round(time.monotonic() - started, 3)
+        started, unconfirmed, chosen_seeds = time.monotonic(), None, seeds or self.new_seeds()
+        every = reports = self._sample(attempt, chosen_seeds, checking)
+        mean = averaged(reports).score
+        # A best is the luckiest of many, so its first mean is too good. Only that of fresh gradings counts.
+        if (
+            len(reports) > 1
+            and not (seeds or is_seed)
+            and attempt.budget_class == "real"
+            and self._would_lead(mean)
+        ):
+            unconfirmed, chosen_seeds = mean, self.new_seeds()
+            reports = self._sample(attempt, chosen_seeds, checking)
+            every = [*every, *reports]
+        report, seconds = averaged(reports), round(time.monotonic() - started, 3)
         # An agent may have made its attempt to pass the check, so only the seed can clear a grader for good.
         checked = False
         if checking and report.score is not None and (is_seed or self._would_lead(report.score)):
-            self_reported = bool(report.suspects) and self._can_be_forged(attempt, job, report)
+            self_reported = bool(reports[0].suspects) and self._can_be_forged(
+                attempt, chosen_seeds[0], reports[0]
+            )
             checked = is_seed or self_reported
         if self_reported and report.given_data:
             # A process that is given private data and also does the judging has been given the answers.
             what = f"hands {report.given_data} to the submission's process, and takes the score from there"
-            report = _Report(
+            report = Report(
                 failure="seal_broken",
                 feedback=_TOLD_TO_AGENTS["seal_broken"],
                 diagnostics=f"The grader {what}.\n{PORT}",
@@ -140,6 +151,9 @@ class Grader:
             "scores": report.scores,
             "metadata": report.metadata,
         }
+        samples = [each.score for each in reports if each.score is not None] * (
+            len(reports) > 1 and report.score is not None
+        )
         result = Result(
             commit_hash=commit,
             score=report.score,
@@ -148,6 +162,12 @@ class Grader:
             self_reported=bool(self_reported),
             diagnostics=report.diagnostics,
             seconds=seconds,
+            samples=samples,
+            interval=intervals.of_mean(samples),
+            unconfirmed_score=unconfirmed,
+            random_seeds=list(chosen_seeds[: len(reports)]),
+            environment=environment,
+            used=used_by(every),
             **(chosen if report.is_public else {"hidden": chosen, "feedback": report.public_feedback}),
         )
         return Graded(result, checked)
@@ -163,44 +183,82 @@ class Grader:
         self._submissions.close()
         self._checkouts.close()
 
-    def _can_be_forged(self, attempt: Attempt, job: dict[str, Any], honest: _Report) -> bool:
-        forged = self._run(
-            attempt, job, {"forge": honest.suspects, "honest_score": honest.score}, keep_logs=False
-        )
+    def new_seeds(self) -> list[int]:
+        return [secrets.randbits(32) for _ in range(self._context.definition.grader.repeats)]
+
+    def _sample(self, attempt: Attempt, seeds: Sequence[int], checking: bool) -> list[Report]:
+        """It ends at the first grading that gives no score."""
+        witness = {"forge": [], "honest_score": 0} if checking else None
+        reports = [self._run(attempt, seeds[0], witness, keep_logs=self.keeps_logs)]
+        for seed in seeds[1:]:
+            if reports[-1].score is None:
+                break
+            self.tidy()
+            reports.append(self._run(attempt, seed))
+        return reports
+
+    def _can_be_forged(self, attempt: Attempt, seed: int, honest: Report) -> bool:
+        forged = self._run(attempt, seed, {"forge": honest.suspects, "honest_score": honest.score})
         # A score that moved in some other way counts only if it would not have moved by itself.
-        return forged.followed or (
-            forged.moved and self._run(attempt, job, None, keep_logs=False).score == honest.score
-        )
+        return forged.followed or (forged.moved and self._run(attempt, seed).score == honest.score)
 
-    def _would_lead(self, score: float) -> bool:
+    def _would_lead(self, score: float | None) -> bool:
         best, sign = self._context.state.best(), self._context.definition.grader.sign
-        return best is None or best.score is None or sign * score > sign * best.score
+        return score is not None and (best is None or best.score is None or sign * score > sign * best.score)
 
-    def _run(self, attempt: Attempt, task: dict[str, Any], witness: object, *, keep_logs: bool) -> _Report:
-        grader = self._graders.take()
-        sandbox, timeout = grader.sandbox, self._context.definition.grader.timeout
+    def _job(self, attempt: Attempt, seed: int) -> dict[str, Any]:
+        task, is_seed = self._context.definition.task, attempt.agent_id == "seed"
+        facts = {
+            "commit_hash": attempt.commit_hash,
+            "agent_id": attempt.agent_id,
+            "budget_class": "real" if is_seed else attempt.budget_class,
+            "island_id": None if is_seed else self._context.state.agent(attempt.agent_id).island or None,
+            "random_seed": seed,
+        }
+        return Task(task.name, task.name, task.description, facts).to_dict()
+
+    def _run(self, attempt: Attempt, seed: int, witness: object = None, *, keep_logs: bool = False) -> Report:
+        cpuset = self._cpus.get()
         try:
-            with sandbox.deadline(timeout, f"it took more than {timeout} s (grader.timeout)"):
-                stream = grader.begin(attempt, task=task, witness=witness)
-                report = _read_report(stream)
-            if grader.submission and grader.submission.sandbox.stopped:
-                raise Disconnected("the submission's sandbox ended first")
-            self._habits.numpy |= report.uses_numpy
-            if keep_logs:
-                with sandbox.deadline(_LOG_SECONDS, "its eval logs took too long"):
-                    report.diagnostics += self._keep_logs(stream, attempt.commit_hash)
-        except ConnectionError as error:
-            report = _report_of_stop(sandbox.explain(error), grader)
+            grader = self._graders.take(cpuset)
+            report = self._converse(grader, attempt, self._job(attempt, seed), witness, keep_logs)
+            for side in filter(None, (grader, grader.submission)) if cpuset else ():
+                self._context.engine.remove_container(side.sandbox.id)  # Before the next is timed there.
         finally:
-            sandbox.stop()
+            self._cpus.put(cpuset)
         if grader.caller.out_of_budget:
             # Its result would say nothing of the commit, so it is graded when the run resumes.
             raise Cancelled
         self.given.update(report.given)
         if report.failure:
             report.score, report.feedback = None, report.feedback or _TOLD_TO_AGENTS.get(report.failure, "")
-        if output := sandbox.output.decode(errors="replace").strip():
+        if output := grader.sandbox.output.decode(errors="replace").strip():
             report.diagnostics = f"{report.diagnostics}\nThe end of its output:\n{output}".strip()
+        return report
+
+    def _converse(
+        self, grader: GraderSide, attempt: Attempt, task: dict[str, Any], witness: object, keep_logs: bool
+    ) -> Report:
+        sandbox, timeout = grader.sandbox, self._context.definition.grader.timeout
+        try:
+            with sandbox.deadline(timeout, f"it took more than {timeout} s (grader.timeout)"):
+                stream = grader.begin(attempt, task=task, witness=witness)
+                report = read_report(stream)
+            with sandbox.deadline(_LOG_SECONDS, "its eval logs took too long"):
+                if grader.submission:
+                    with contextlib.suppress(Refused, ValidationError):
+                        report.usages.append(
+                            Usage.model_validate(grader.submission.sandbox.channel.ask("usage"))
+                        )
+                    if grader.submission.sandbox.stopped:
+                        raise Disconnected("the submission's sandbox ended first")
+                self._habits.numpy |= report.uses_numpy
+                if keep_logs:
+                    report.diagnostics += self._keep_logs(stream, attempt.commit_hash)
+        except ConnectionError as error:
+            return _report_of_stop(sandbox.explain(error), grader)
+        finally:
+            sandbox.stop()
         return report
 
     def _keep_logs(self, stream: Stream, commit: str) -> str:
@@ -219,28 +277,17 @@ class Grader:
         return ""
 
 
-def _read_report(stream: Stream) -> _Report:
-    try:
-        report = _Report.model_validate(stream.receive())
-        canonical(report.metadata), report.model_dump_json()  # The ledger must be able to store it.
-    except (ValidationError, ValueError, Refused) as error:
-        return _Report(
-            failure="invalid_result", diagnostics=str(error)[:2000].encode(errors="replace").decode()
-        )
-    return report
-
-
-def _report_of_stop(stop: Stop, grader: GraderSide) -> _Report:
+def _report_of_stop(stop: Stop, grader: GraderSide) -> Report:
     if stop is FINISHED:
         raise Cancelled
     if stop.reason == "engine":
         raise EngineError(stop.detail)
     if stop.reason in _FAILURES:
-        return _Report(failure=_FAILURES[stop.reason], feedback=f"The grading was stopped: {stop.detail}.")
+        return Report(failure=_FAILURES[stop.reason], feedback=f"The grading was stopped: {stop.detail}.")
     if grader.submission_stopped_first:
-        return _Report(
+        return Report(
             failure="submission_error",
             feedback="The submission's sandbox broke down.",
             diagnostics=stop.detail,
         )
-    return _Report(failure="grader_error", diagnostics=f"The grader's sandbox stopped: {stop.detail}.")
+    return Report(failure="grader_error", diagnostics=f"The grader's sandbox stopped: {stop.detail}.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from coral.context import RunContext
@@ -38,7 +38,7 @@ class Habits:
     numpy: bool = False
 
 
-def grading_spec(context: RunContext, role: str, image: Image) -> Spec:
+def grading_spec(context: RunContext, role: str, image: Image, cpuset: str = "") -> Spec:
     folder, scratch = context.folder, [paths.WORKSPACE, paths.TEMP]
     command = paths.python_command("supervisor", "submission")
     mounts = [Mount(folder.data, paths.DATA)] if context.definition.workspace.data else []
@@ -52,7 +52,7 @@ def grading_spec(context: RunContext, role: str, image: Image) -> Spec:
         role,
         image,
         command,
-        context.limits,
+        replace(context.limits, cpuset=cpuset),
         run_id=context.run_id,
         mounts=mounts,
         scratch=scratch,
@@ -81,9 +81,11 @@ class _Side:
 class SubmissionSide(_Side):
     """Has the commit and the task's data. It can ask the host for nothing."""
 
-    def __init__(self, context: RunContext, image: Image, checkouts: Checkouts, habits: Habits) -> None:
+    def __init__(
+        self, context: RunContext, image: Image, cpuset: str, checkouts: Checkouts, habits: Habits
+    ) -> None:
         super().__init__(checkouts, habits)
-        self.sandbox = Sandbox(context.engine, grading_spec(context, "submission", image))
+        self.sandbox = Sandbox(context.engine, grading_spec(context, "submission", image, cpuset))
 
     def warm(self) -> None:
         if self._habits.calls:
@@ -99,6 +101,7 @@ class GraderSide(_Side):
         self,
         context: RunContext,
         image: Image,
+        cpuset: str,
         checkouts: Checkouts,
         habits: Habits,
         submissions: WarmPool[SubmissionSide],
@@ -111,7 +114,7 @@ class GraderSide(_Side):
         self._context = context
         self._submissions = submissions
         self._attempt = Attempt("", "", "")
-        self._extras = ExtraSandboxes(context, extra_specs)
+        self._extras = ExtraSandboxes(context, extra_specs, cpuset)
         self._models = {name: grader_model(name) for name in context.definition.grader.all_models}
         self.caller = Caller("grader", [name for _, name in self._models.values()], outlasts_stop=True)
         self._stream: Stream | None = None
@@ -122,7 +125,7 @@ class GraderSide(_Side):
         handlers["sandbox"] = context.guarded(self._extras.handle)
         handlers["attempts"] = context.guarded(self._handle_attempts)
         handlers["gateway"] = gateway.handler(self.caller)
-        self.sandbox = Sandbox(context.engine, grading_spec(context, "grader", image), handlers)
+        self.sandbox = Sandbox(context.engine, grading_spec(context, "grader", image, cpuset), handlers)
         self.sandbox.on_stop(lambda _: self._assigned.set())
 
     def warm(self) -> None:
@@ -188,7 +191,7 @@ class GraderSide(_Side):
         with self._lock:
             commit = self._await_commit()
             if self.submission is None:
-                self.submission = submission = self._submissions.take()
+                self.submission = submission = self._submissions.take(self.sandbox.spec.limits.cpuset)
                 self.sandbox.on_stop(submission.sandbox.stop)
                 submission.sandbox.on_stop(self._stop_with_submission)
                 submission.load(commit)

@@ -19,7 +19,8 @@ _T = TypeVar("_T", bound=Holder)
 
 
 class WarmPool(Generic[_T]):
-    def __init__(self, start: Callable[[], _T], warm: Callable[[_T], object], size: int) -> None:
+    def __init__(self, start: Callable[[str], _T], warm: Callable[[_T], object], size: int) -> None:
+        """`start` is given the CPUs to use, or nothing for any. A pool that names them has no spares."""
         self._start = start
         self._warm = warm
         self._size = size
@@ -29,12 +30,12 @@ class WarmPool(Generic[_T]):
         self._lock = threading.Lock()
         self._closed = False
 
-    def take(self) -> _T:
+    def take(self, cpuset: str) -> _T:
         while True:
             with self._lock:
                 future = self._waiting.popleft() if self._waiting else None
             if future is None:
-                return self._launch()
+                return self._launch(cpuset)
             holder = future.result()
             if not holder.sandbox.stopped:
                 return holder
@@ -59,8 +60,8 @@ class WarmPool(Generic[_T]):
             self._open.clear()
         self._threads.shutdown()
 
-    def _launch(self) -> _T:
-        holder = self._start()
+    def _launch(self, cpuset: str = "") -> _T:
+        holder = self._start(cpuset)
         with self._lock:
             if not self._closed:
                 self._open.add(holder.sandbox)

@@ -87,6 +87,8 @@ class Login:
 
 class Harness:
     name: ClassVar[str]
+    version: ClassVar[str] = ""
+    """If it has no `install`, which would say."""
     aliases: ClassVar[Sequence[str]] = ()
     default_model: ClassVar[str] = ""
     options: ClassVar[Sequence[str]] = ()
@@ -138,6 +140,13 @@ class Harness:
     def models(self) -> list[str]:
         """What it may ask the gateway for. The first is its own, and the rest are helpers."""
         return [self.setup.model] if self.setup.model and not self.setup.own_login else []
+
+    @property
+    def provenance(self) -> dict[str, str]:
+        """A program of the task's own has no version that coral knows."""
+        installed = self.install.package if self.install and self.program[0] == PROGRAM else ""
+        facts = {"version": self.version or installed, "model": self.setup.model, "effort": self.setup.effort}
+        return {"name": self.name, **{key: value for key, value in facts.items() if value}}
 
     def problems(self) -> Iterator[tuple[str, str]]:
         """Each key of its agent's that it cannot work with, and why."""

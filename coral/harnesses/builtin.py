@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
+import coral
 from coral.harnesses.base import Event, Harness, Launch, Session, Step, tool_step
 from coral.harnesses.claude_code import MODEL_ALIASES
 from coral.sandbox import paths
@@ -24,7 +25,7 @@ _THE_HOSTS = ("approval_mode", "approval_timeout")
 class Builtin(Harness):
     """coral's own tool loop."""
 
-    name = "builtin"
+    name, version = "builtin", coral.__version__
     options = (*(name for name in Options._fields if name not in ("model", "effort")), *_THE_HOSTS)
     system_packages = ("ripgrep",)
     brief_file = paths.BUILTIN_BRIEF

@@ -14,17 +14,20 @@ from coral.ledger import events
 from coral.ledger.replay import chain_faults
 from coral.ledger.writer import Ledger
 from coral.runs.folder import RunFolder
+from coral.runs.heads import head_fault, sign_head, signed_head
 from coral.runs.run import Run
 
 # What lies below these is only ever resolved inside a sandbox.
 _OPAQUE = re.compile(
-    r"private|grader|extras/[^/]+|(forks/[^/]+/)?"
+    r"((former|next-grader-\d+)/)?(\d+/)?(private|holdout|grader)|extras/[^/]+|(forks/[^/]+/)?"
     r"(agents/[^/]+/[^/]+|state/[^/]+|plugins/[^/]+/code|(public|scopes/[^/]+)/(data|notes|skills|(heads|plugins)/[^/]+))"
 )
 
 
 def adopt_if_copied(folder: RunFolder) -> None:
     """Checks such a folder, and voids its grants: whoever gave them was not this operator, here."""
+    if folder.manifest.exists():
+        raise CoralError("An archive can only be read. `coral reproduce` grades its attempts again.")
     with Run(folder.path) as run:
         if run.state.run().stamp == folder.stamp():
             return
@@ -40,19 +43,31 @@ def adopt_if_copied(folder: RunFolder) -> None:
 
 
 def check_if_touched(folder: RunFolder) -> None:
-    """Follows the whole chain, unless the ledger is just as a host left it."""
+    """Follows the whole chain, unless the ledger is just as a host left it. Else a host would sign a fake."""
     if not (folder.seal.is_file() and folder.seal.read_text() == folder.ledger_stamp()):
-        for fault in chain_faults(folder.ledger):
-            raise CoralError(f"The ledger of {folder.path} was altered: {fault}. See `coral verify`.")
+        with Run(folder.path) as run:
+            for fault in chain_faults(folder.ledger) or filter(
+                None, [head_fault(signed_head(folder), run.state)]
+            ):
+                raise CoralError(f"The ledger of {folder.path} was altered: {fault}. See `coral verify`.")
+
+
+def refuse_links_if_copied(run: Run) -> None:
+    if run.state.run().stamp != run.folder.stamp():
+        _refuse_links(run.folder)
 
 
 @contextlib.contextmanager
-def sealing(folder: RunFolder) -> Iterator[None]:
+def sealed_ledger(folder: RunFolder) -> Iterator[Ledger]:
+    """Its head is signed when it closes."""
     folder.seal.unlink(missing_ok=True)
+    ledger = Ledger(folder.ledger)
     try:
-        yield
+        yield ledger
     finally:
-        with contextlib.suppress(OSError):  # Without it, the next opening is only slower.
+        with contextlib.suppress(OSError):  # Without these, the next opening is slower, and signs it then.
+            with contextlib.closing(ledger):
+                sign_head(folder, ledger.state.run().id, *ledger.head)
             folder.seal.write_text(folder.ledger_stamp())
 
 

@@ -7,6 +7,7 @@ from coral.runs.report import score_text
 from coral.text import count, format_score
 
 SPARE_FAULTS = 20
+SHARED_BUDGET = "shared_budget"
 
 
 def met_condition(context: RunContext, seconds: float) -> tuple[str, str] | None:
@@ -26,5 +27,7 @@ def met_condition(context: RunContext, seconds: float) -> tuple[str, str] | None
         return "max_real_attempts", f"{faults} attempts ended in a timeout or a grader error"
     if stop.max_seconds and seconds >= stop.max_seconds:
         return "max_seconds", f"it reached its limit of {stop.max_seconds:g} s"
+    if own := context.caps.reached(state.spending("run")):
+        return own
     shared = context.ties.purse
-    return context.caps.reached(state.spending("run")) or (shared.reached() if shared else None)
+    return (SHARED_BUDGET, "the budget that it shares was spent") if shared and shared.reached() else None

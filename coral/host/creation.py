@@ -10,7 +10,7 @@ import shutil
 import stat
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ from coral.ledger.harness_events import HarnessOpened
 from coral.ledger.writer import Ledger
 from coral.runs.finding import NAME_FORMAT, slug
 from coral.runs.folder import RunFolder, is_run_folder
+from coral.runs.heads import sign_head
 from coral.runs.served import AGENT
 from coral.sandbox import files
 from coral.settings import settings_file
@@ -95,10 +96,25 @@ def fill_folder(folder: RunFolder, blueprint: Blueprint, places: Places, grants:
             _copy(source, scope.skills / name, places.withheld(source))
         for path, _ in files.walk(str(scope.skills)) if os.getuid() == 0 else ():
             os.lchown(path, *sandbox_user())
-    for name, source in {**places.private, **({"eval": places.eval} if places.eval else {})}.items():
-        _copy(source, folder.private / name, is_run_folder)
+    copy_grader(folder, definition, places)
+    copy_data(folder, places)
+    with _first_events(folder, blueprint.file, definition, seed, grants, blueprint.origins.words):
+        pass
+
+
+def copy_data(folder: RunFolder, places: Places) -> None:
     for name, source in places.data.items():
         _copy(source, folder.data / name, places.withheld(source))
+
+
+def copy_grader(folder: RunFolder, definition: Definition, places: Places) -> None:
+    held_out = set(places.holdout.values())
+    for inner in folder.of_grader:
+        inner.mkdir(parents=True, exist_ok=True)
+    for name, source in {**places.private, **({"eval": places.eval} if places.eval else {})}.items():
+        _copy(source, folder.private / name, lambda path: path in held_out or is_run_folder(path))
+    for name, source in places.holdout.items():
+        _copy(source, folder.holdout / name, is_run_folder)
     if definition.grader.setup or definition.grader.entrypoint.partition(".")[0] not in ("", "coral"):
         # The task's folder, for set-up commands to install from, less what a grader gets in other ways.
         elsewhere = {
@@ -118,10 +134,15 @@ def fill_folder(folder: RunFolder, blueprint: Blueprint, places: Places, grants:
         _copy(
             places.folder,
             folder.grader_source,
-            lambda path: path in elsewhere or is_run_folder(path),
+            lambda path: path in elsewhere or path in held_out or is_run_folder(path),
             strict=False,
         )
-    with _first_events(folder, blueprint.file, definition, seed, grants):
+
+
+def make_blank(folder: RunFolder, definition: Definition, seed: str, grants: Mapping[str, How]) -> None:
+    """For grading commits that another run's store holds."""
+    _lay_out(folder)
+    with _first_events(folder, folder.path, definition, seed, grants):
         pass
 
 
@@ -164,7 +185,7 @@ def _printable(path: Path) -> str:
 
 def _lay_out(folder: RunFolder) -> GitStore:
     folder.path.chmod(0o700)
-    for inner in (folder.private, folder.agent_logs, folder.open_calls, folder.extras):
+    for inner in (*folder.of_grader, folder.agent_logs, folder.open_calls, folder.extras):
         inner.mkdir()
     folder.public.make()
     make_bare_repository(folder.public.store)
@@ -177,13 +198,19 @@ def _keep_seed(folder: RunFolder) -> None:
 
 @contextlib.contextmanager
 def _first_events(
-    folder: RunFolder, source: Path, definition: Definition, seed: str, grants: Mapping[str, How]
+    folder: RunFolder,
+    source: Path,
+    definition: Definition,
+    seed: str,
+    grants: Mapping[str, How],
+    overrides: Sequence[str] = (),
 ) -> Iterator[Ledger]:
     created = events.RunCreated(
         run_id=uuid.uuid4().hex[:16],
         coral_version=coral.__version__,
         blueprint=_printable(source),
         definition=definition.model_dump(),
+        overrides=list(overrides),
         seed=seed,
         stamp=folder.restamp(),
     )
@@ -191,6 +218,8 @@ def _first_events(
         for event in (created, *(events.Granted(request=r, how=h) for r, h in grants.items())):
             ledger.append(event, operator())
         yield ledger
+        head = ledger.head
+    sign_head(folder, created.run_id, *head)
     sync(folder.path)
 
 
@@ -211,7 +240,7 @@ def _copy(
     """Follows no link. One that leaves the folder is an error if `strict`, and else left out."""
     mode = source.lstat().st_mode
     if stat.S_ISDIR(mode):
-        target.mkdir()
+        target.mkdir(exist_ok=not within)
         for child in source.iterdir():
             if child.name not in _NEVER_COPIED and not skip(child):
                 _copy(child, target / child.name, skip, strict=strict, within=f"{within}/{child.name}")

@@ -26,6 +26,7 @@ from coral.host.creation import operator
 from coral.ledger import events
 from coral.ledger.chain import Envelope
 from coral.progress import Progress
+from coral.runs.heads import sign_head
 from coral.runs.status import status_of
 from coral.sandbox.wire import Wire
 
@@ -33,6 +34,7 @@ MAX_MESSAGE = 100_000
 
 _LAST_WORDS_SECONDS = 2
 _WATCH_SECONDS = 0.5
+_SIGNING_SECONDS = 5
 
 
 class Host(ABC):
@@ -175,9 +177,12 @@ class Host(ABC):
             self._check_conditions()
 
     def _watch_disk(self) -> None:
-        context = self.context
+        context, signed, signed_at = self.context, (0, ""), time.monotonic()
         while not context.ending.wait(Haste.NOW, _WATCH_SECONDS):
             context.folder.lock_file.touch()
+            if time.monotonic() - signed_at > _SIGNING_SECONDS and context.ledger.head != signed:
+                signed, signed_at = context.ledger.head, time.monotonic()
+                sign_head(context.folder, context.run_id, *signed)
             self._watch.check()
             if disk.free_space(context.folder.path) < context.settings.min_free_disk:
                 raise context.disk_full()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -10,13 +10,16 @@ from pathlib import Path
 from coral.blueprint.swarm import Plugin
 from coral.blueprint.team import harnesses_of
 from coral.context import RunContext
+from coral.engine.client import EngineError
 from coral.engine.spec import Image
+from coral.errors import CoralError
 from coral.gateway.server import Gateway
 from coral.grading.grader import Grader
 from coral.harnesses.base import PROGRAM
 from coral.host.needs import Needs
 from coral.images import steps
 from coral.images.builder import ImageBuilder
+from coral.images.inventory import inventory, pinning_steps
 from coral.images.site import Site
 from coral.progress import Progress
 from coral.runs.pins import Pin
@@ -33,7 +36,11 @@ def plugin_image(context: RunContext, plugin: Plugin, pin: Pin, progress: Progre
 
 
 class Images:
-    def __init__(self, context: RunContext, progress: Progress) -> None:
+    def __init__(
+        self, context: RunContext, progress: Progress, locked: Mapping[str, Mapping[str, str]] | None = None
+    ) -> None:
+        """`locked` has the package versions to bring a grading's images to, as far as that can be done."""
+        self._locked = locked or {}
         self._context = context
         self._site = Site(context.engine, context.settings, progress, context.limits, context.state.grants())
         self._builder = ImageBuilder(self._site)
@@ -52,11 +59,17 @@ class Images:
 
     @cached_property
     def submission(self) -> Image:
-        return self._with()
+        return self._pinned("submission", [])
 
-    def make_grader(self, gateway: Gateway, image: Image | None = None) -> Grader:
+    def make_grader(
+        self, gateway: Gateway, image: Image | None = None, context: RunContext | None = None
+    ) -> Grader:
         return Grader(
-            self._context, gateway, self.submission, image or self.grader, self._for_extra_sandboxes()
+            context or self._context,
+            gateway,
+            self.submission,
+            image or self.grader,
+            self._for_extra_sandboxes(),
         )
 
     def for_agents(self) -> dict[str, Image]:
@@ -104,14 +117,26 @@ class Images:
         more = steps.packages(
             [], ["pytest"] * definition.grader.loaded.startswith("coral.graders.test_suite:"), []
         )
-        if folder.is_dir():
+        if any(folder.iterdir()):
             source = steps.Folder(paths.GRADER_SOURCE, steps.folder_digest(folder), lambda _: folder)
             more.append(
                 steps.setup("grader", definition.grader.setup, source, definition.sandbox.allow_hosts)
             )
         if self._has_setup and not definition.grader.trust_submission:
             more.append(steps.forget_seed())
-        return self._with(*more) if more else self.submission
+        return self._pinned("grader", more) if more else self.submission
+
+    def _pinned(self, role: str, more: list[steps.Step]) -> Image:
+        image = self._with(*more)
+        if role in self._locked:
+            for step in pinning_steps(inventory(self._context.engine, image), self._locked[role]):
+                try:
+                    image, more = self._with(*more, step), [*more, step]
+                except EngineError:
+                    raise
+                except CoralError:
+                    self._site.progress.note("Your package sources do not have all of the locked versions.")
+        return image
 
     def _with(self, *more: steps.Step) -> Image:
         return self._builder.image(self._context.definition.base_image, [*self._common, *more])

@@ -18,6 +18,7 @@ from coral.runs.report import as_json
 from coral.types import Attempt
 
 _RECENT_EVENTS = 100
+_OF_ONE_ATTEMPT = (events.AttemptSubmitted, events.AttemptGraded, events.AttemptInvalidated)
 # Long enough for a quick grading to finish first, and for a burst of commits to be written once.
 _HEAD_DELAY_SECONDS = 0.1
 
@@ -41,12 +42,9 @@ class Projections:
         # An event is written out before the next transaction begins, so a kill can only have cost the last.
         for line in context.state.event_lines(after=context.state.last_seq() - _RECENT_EVENTS):
             envelope = json.loads(line)
-            if envelope["type"] in (
-                events.AttemptSubmitted.TYPE,
-                events.AttemptGraded.TYPE,
-                events.Migrated.TYPE,
-            ):
-                self._write(events.EVENT_TYPES[envelope["type"]].model_validate(envelope["data"]))
+            kind = events.EVENT_TYPES[envelope["type"]]
+            if kind in (*_OF_ONE_ATTEMPT, events.Migrated, events.RegradeFinished):
+                self._write(kind.model_validate(envelope["data"]))
         context.ledger.listen(self._on_event)
         self._heads_moved.set()
         self._thread = context.spawn(self._follow_heads)
@@ -66,10 +64,12 @@ class Projections:
 
     def _write(self, event: events.Event) -> None:
         state, scopes = self._context.state, self._context.scopes
-        if isinstance(event, (events.AttemptSubmitted, events.AttemptGraded)):
-            attempt = state.find_attempt(event.commit_hash)
-            for name in {"", scopes.name(attempt.agent_id)}:
-                self._write_attempt(name, attempt)
+        if isinstance(event, _OF_ONE_ATTEMPT):
+            self._publish(event.commit_hash)
+        elif isinstance(event, events.RegradeFinished):
+            for commit in state.commits_where("result"):
+                if commit != self._context.seed:
+                    self._publish(commit)
         elif isinstance(event, events.Migrated):
             old, new = scopes.name(event.agent_id, event.origin), scopes.name(event.agent_id)
             self._write_role(event.agent_id)
@@ -78,6 +78,11 @@ class Projections:
                 (self._context.folder.scope(old).attempts / f"{commit}.json").unlink(missing_ok=True)
                 shutil.rmtree(self._context.folder.scope(old).eval_logs / commit, ignore_errors=True)
                 scopes.store(old).drop_ref(f"attempts/{commit}")
+
+    def _publish(self, commit: str) -> None:
+        attempt = self._context.state.find_attempt(commit)
+        for name in {"", self._context.scopes.name(attempt.agent_id)}:
+            self._write_attempt(name, attempt)
 
     def _write_attempt(self, scope: str, attempt: Attempt) -> None:
         commit, folder = attempt.commit_hash, self._context.folder

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from dataclasses import replace
 from typing import Any
@@ -17,7 +18,8 @@ from coral.context import Haste, RunContext
 from coral.errors import CoralError
 from coral.grading.grader import Cancelled, Grader
 from coral.grading.queue import GradingQueue, record
-from coral.host.conditions import met_condition
+from coral.host import corrections, holdout
+from coral.host.conditions import SHARED_BUDGET, met_condition
 from coral.host.control import control_socket
 from coral.host.creation import operator
 from coral.host.host import Host
@@ -58,10 +60,10 @@ class TaskHost(Host):
         images, folder = Images(context, progress), context.folder
         built = {"submission": images.submission, "grader": images.grader, **images.for_agents()}
         super().__init__(context, progress)
-        self._images = built
+        self._images, self._recipes = built, images
         self._grader_errors = 0
         self._consent = Consent()
-        self._handlers["heartbeat"] = self._handle_heartbeat
+        self._handlers |= {"heartbeat": self._handle_heartbeat, "invalidate": self._handle_invalidate}
         self._agenda = agenda = Agenda(context, harnesses_of(context.definition))
         with context.ledger.transaction():
             agenda.enrol()
@@ -88,6 +90,7 @@ class TaskHost(Host):
     def prepare(self, consent: Consent) -> None:
         """Grades the seed, if that is still to do, while the agents' sandboxes start."""
         context, self._consent = self.context, replace(consent, ask=None)
+        corrections.finish_regrade(context, self._grader, self._agenda, self._progress)
         if not met_condition(context, self._seconds_before):
             self._team.prepare()
         for line in describe_budget(context):
@@ -156,6 +159,25 @@ class TaskHost(Host):
             grace_ends = time.monotonic() + GRACE_SECONDS
         self._queue.close(drain=False)
         self._wait(self._queue.is_finished, Haste.NOW, grace_ends)
+        if ending.haste == Haste.DRAIN and ending.reason != SHARED_BUDGET:
+            self._grade_held_out()
+
+    def _grade_held_out(self) -> None:
+        context, best = self.context, self.context.state.best()
+        if not (context.definition.grader.holdout and best) or context.state.data_of(
+            best.commit_hash, "holdout"
+        ):
+            return
+
+        def grade() -> None:
+            with contextlib.suppress(Cancelled):
+                holdout.grade_held_out(context, grader, best.commit_hash)
+
+        self._grader.close()
+        with holdout.holdout_grader(context, self._recipes, self._gateway) as grader:
+            grading = context.spawn(grade)
+            self._wait(lambda: not grading.is_alive(), Haste.SOON, float("inf"))
+        grading.join()
 
     def _end_work(self) -> None:
         self.stop(now=True)
@@ -169,6 +191,11 @@ class TaskHost(Host):
     def _handle_heartbeat(self, wire: Wire, request: dict[str, Any]) -> None:
         heartbeats.change(self.context, operator(), request["agent"], request["verb"], request["given"])
         wire.send()
+
+    def _handle_invalidate(self, wire: Wire, request: dict[str, Any]) -> None:
+        wire.send(
+            commits=corrections.invalidate(self.context, self._agenda, request["hashes"], request["reason"])
+        )
 
     def _handle_early_stop(self, wire: Wire, request: dict[str, Any]) -> None:
         self._handle_stop(wire, request)

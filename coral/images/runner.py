@@ -65,12 +65,11 @@ class StepRunner:
         self._engine, self._settings, self._progress = site.engine, site.settings, site.progress
         self._grants = site.grants
         # A task that gives its agents little must still be able to install its packages.
-        self._limits = Limits(
-            *(
-                max(getattr(site.limits, name), getattr(site.settings, name))
-                for name in ("cpus", "memory", "pids", "disk")
-            )
-        )
+        larger = {
+            name: max(getattr(site.limits, name), getattr(site.settings, name))
+            for name in ("cpus", "memory", "pids", "disk")
+        }
+        self._limits = Limits(**larger, cpuset=site.limits.cpuset)
 
     def run(self, step: Step, parent: Image, name: str, debian: bool) -> None:
         """Saves the result as the image `name`."""

@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 from pydantic.alias_generators import to_camel
 
+from coral.ledger.chain import digest_of
 from coral.spending import Spending
 
 _T = TypeVar("_T")
@@ -73,6 +74,7 @@ class RunCreated(Event):
     coral_version: str
     blueprint: str
     definition: dict[str, Any]
+    overrides: list[str] = []
     seed: Commit
     stamp: str
 
@@ -87,6 +89,7 @@ class RunAdopted(Event):
 class RunConfigured(Event):
     TYPE = "run.configured"
     definition: dict[str, Any]
+    overrides: list[str] = []
 
 
 class Granted(Event):
@@ -202,6 +205,8 @@ class TurnRecorded(Event):
     consumed: Shown[bool] = True
     """If not, its inputs may never have been read, and are delivered again."""
     seconds: Shown[float]
+    upstream_status: Maybe[int] = None
+    """Set if it failed because the model's server was down, busy or refused the operator's key."""
 
     # The rest are a swarm's.
     began_after: Maybe[int] = None
@@ -292,6 +297,28 @@ class AttemptSubmitted(Event):
     tune: Shown[bool] = False
     shared_state_hash: Shown[Commit | None] = None
     parent_shared_state_hash: Shown[Commit | None] = None
+    harness: dict[str, str] = {}
+    """Its name, version, model and effort."""
+
+
+class EnvironmentLocked(Event):
+    """All that a grading depends on, but the commit and its random seed. Results name it by its digest."""
+
+    TYPE = "environment.locked"
+    coral_version: str
+    library: str
+    """A hash of the part of coral that runs in containers."""
+    machine: str
+    definition: dict[str, Any]
+    files: dict[str, str]
+    images: dict[str, str]
+    packages: dict[str, dict[str, str]]
+    """By image, and then by `pip:NAME`, `apt:NAME` or `python`."""
+    limits: dict[str, FiniteFloat]
+
+    @property
+    def digest(self) -> str:
+        return digest_of(self.model_dump())[:24]
 
 
 class Result(Event):
@@ -307,7 +334,16 @@ class Result(Event):
     """The feedback, metrics and metadata of a bundle that is not public."""
     diagnostics: str = ""
     """Tracebacks, and the end of what the grader printed."""
-    seconds: float = 0
+    seconds: FiniteFloat = 0
+    samples: Shown[list[FiniteFloat]] = []
+    interval: Shown[list[FiniteFloat] | None] = None
+    """With grader.repeats: each grading's score, and the 95% interval of their mean."""
+    unconfirmed_score: FiniteFloat | None = None
+    """The mean that would have made it the best, and so led to the gradings that count."""
+    random_seeds: list[int] = []
+    environment: str = ""
+    used: dict[str, FiniteFloat] = {}
+    """By its sandboxes, from their start: `cpu_seconds` and `peak_memory`."""
 
 
 class AttemptGraded(Result):
@@ -316,6 +352,33 @@ class AttemptGraded(Result):
 
 class SeedGraded(Result):
     TYPE = "seed.graded"
+
+
+class RegradeOrdered(Event):
+    """The attempts leave the ranking, until each has been regraded. With no commits, all that are valid."""
+
+    TYPE = "regrade.ordered"
+    reason: Shown[str]
+    commits: list[Commit] | None = None
+
+
+class AttemptRegraded(Result):
+    TYPE = "attempt.regraded"
+
+
+class RegradeFinished(Event):
+    TYPE = "regrade.finished"
+
+
+class AttemptInvalidated(Event):
+    TYPE = "attempt.invalidated"
+    commit_hash: Shown[Commit]
+    reason: Shown[str]
+
+
+class HoldoutGraded(Event):
+    TYPE = "holdout.graded"
+    result: Result
 
 
 class GraderChecked(Event):

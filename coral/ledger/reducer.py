@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import singledispatch
 from sqlite3 import Connection
+from typing import Any
 
 from coral.ledger import events
 from coral.ledger.chain import Envelope, canonical, scope_of, seq_of, thread_of
@@ -23,7 +24,7 @@ def reduce(event: events.Event, envelope: Envelope, db: Connection) -> None:
 
 @reduce.register
 def _(event: events.RunCreated, envelope: Envelope, db: Connection) -> None:
-    sign = -1 if event.definition["grader"]["direction"] == "minimize" else 1
+    sign = _sign(event.definition)
     db.execute(
         "INSERT INTO run (id, created_at, definition, seed, sign, stamp) VALUES (?, ?, ?, ?, ?, ?)",
         (event.run_id, envelope["recordedAt"], canonical(event.definition), event.seed, sign, event.stamp),
@@ -38,7 +39,9 @@ def _(event: events.RunAdopted, envelope: Envelope, db: Connection) -> None:
 
 @reduce.register
 def _(event: events.RunConfigured, envelope: Envelope, db: Connection) -> None:
-    db.execute("UPDATE run SET definition = ?", (canonical(event.definition),))
+    db.execute(
+        "UPDATE run SET definition = ?, sign = ?", (canonical(event.definition), _sign(event.definition))
+    )
 
 
 @reduce.register
@@ -224,6 +227,10 @@ def _(event: events.ConnectionRefused, envelope: Envelope, db: Connection) -> No
     db.execute(
         "INSERT OR REPLACE INTO refusals VALUES (?, ?, ?)", (event.agent_id, event.target, event.reason)
     )
+
+
+def _sign(definition: dict[str, Any]) -> int:
+    return -1 if definition["grader"]["direction"] == "minimize" else 1
 
 
 def update_agent(db: Connection, envelope: Envelope, agent_id: str, **values: object) -> None:

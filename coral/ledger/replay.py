@@ -5,33 +5,50 @@ from __future__ import annotations
 import contextlib
 import json
 import sqlite3
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
 from coral.errors import CoralError
-from coral.ledger import schema
-from coral.ledger.chain import canonical, scope_of, with_identity
+from coral.ledger import outlines, schema
+from coral.ledger.chain import Envelope, canonical, scope_of, with_identity
 from coral.ledger.reducer import Inconsistent
 from coral.ledger.state import State
 from coral.ledger.storing import event_of, store
 
-_COMMIT_KEYS = {"seed", "commit", "commitHash", "discardedCommit", "importedHead"}
+_OWN_COMMITS = {"seed", "commit", "commitHash", "discardedCommit", "importedHead"}
+_OTHER_COMMITS = {
+    *("parentHash", "parentCommit", "sourceCommit", "workspaceCommit", "inputWorkspaceCommit"),
+    *("composerCommit", "sharedStateHash", "parentSharedStateHash"),
+}
+_UNREADABLE = (
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+    sqlite3.Error,
+)
 
 
 @dataclass
 class Replay:
     events: int = 0
     head: str | None = None
-    commits: dict[str, set[str]] = field(default_factory=dict)
-    """By scope."""
+    withheld: int = 0
+    commits: dict[str | None, dict[str, int]] = field(default_factory=dict)
+    """The first event to name each, by the scope whose store must hold it. Under None, any store may."""
     faults: list[str] = field(default_factory=list)
+    link: str | None = None
 
 
 def replay(path: Path) -> Replay:
     with contextlib.closing(schema.connect(path, "ro")) as stored, contextlib.closing(_empty()) as fresh:
         stored.execute("BEGIN")  # One snapshot, even of a live run.
-        result = _follow(stored, fresh)
+        result = _follow(_rows(stored), fresh)
         for table in () if result.faults else schema.DERIVED_TABLES:
             width = len(fresh.execute(f"SELECT * FROM {table}").description)
             query = f"SELECT * FROM {table} ORDER BY {'1, 2, 3' if width > 2 else '1, 2'}"
@@ -43,50 +60,88 @@ def replay(path: Path) -> Replay:
     return result
 
 
+def rebuild(lines: Iterable[str], path: Path) -> Replay:
+    """Makes a ledger from an archive's events, which may be outlines."""
+    with contextlib.closing(_empty(path)) as fresh:
+        result = _follow(((seq, None, line) for seq, line in enumerate(lines, 1)), fresh)
+        fresh.commit()
+    return result
+
+
 def chain_faults(path: Path) -> list[str]:
     with contextlib.closing(schema.connect(path, "ro")) as stored:
-        return _follow(stored, None).faults
+        result = _follow(_rows(stored), None)
+    return result.faults or ["the words of some events were taken out"] * bool(result.withheld)
 
 
 def state_at(path: Path, seq: int) -> State:
     with contextlib.closing(schema.connect(path, "ro")) as stored:
-        if faults := _follow(stored, fresh := _empty(), seq).faults:
+        if faults := _follow(_rows(stored, seq), fresh := _empty()).faults:
             raise CoralError(f"The run does not verify: {faults[0]}.")
     return State(fresh)
 
 
-def _empty() -> sqlite3.Connection:
+def named_commits(envelope: Envelope) -> Iterator[tuple[str | None, str]]:
+    """Each with the scope whose store must hold it, or None if any may."""
+    if envelope["type"] == "communication.sent":  # Its sender chose its keys.
+        return
+    data = envelope["data"]
+    for commit in (
+        *(data[key] for key in data.keys() & _OWN_COMMITS),
+        *data.get("workspaceHeads", {}).values(),
+    ):
+        yield scope_of(envelope), commit
+    record: dict[str, Any] = data.get("revision", data)
+    pins = (plugin["commit"] for plugin in record.get("definition", {}).get("plugins", ()))
+    others = (
+        *(data[key] for key in data.keys() & _OTHER_COMMITS),
+        *record.get("agentHeads", {}).values(),
+        *pins,
+    )
+    yield from ((None, commit) for commit in others if commit)
+
+
+def _empty(path: Path | str = "") -> sqlite3.Connection:
     # An empty name gives a temporary database, which spills to disk only when it is large.
-    database = sqlite3.connect("")
-    database.executescript(schema.SCHEMA)
+    database = sqlite3.connect(path)
+    database.executescript(f"PRAGMA synchronous = OFF; {schema.SCHEMA}")
     return database
 
 
-def _follow(stored: sqlite3.Connection, fresh: sqlite3.Connection | None, last: int = schema.NEVER) -> Replay:
+def _rows(stored: sqlite3.Connection, last: int = schema.NEVER) -> sqlite3.Cursor:
+    return stored.execute("SELECT seq, type, envelope FROM events WHERE seq <= ? ORDER BY seq", (last,))
+
+
+def _follow(rows: Iterable[tuple[int, str | None, str]], fresh: sqlite3.Connection | None) -> Replay:
     result = Replay()
-    for row in stored.execute("SELECT seq, type, envelope FROM events WHERE seq <= ? ORDER BY seq", (last,)):
+    for row in rows:
         try:
             _apply(result, fresh, *row)
-        except (Inconsistent, ValueError, LookupError, TypeError, AttributeError, sqlite3.Error) as error:
-            problem = error if isinstance(error, Inconsistent) else f"it cannot be replayed ({error})"
+        except (Inconsistent, *_UNREADABLE) as error:
+            problem = (
+                error if isinstance(error, Inconsistent) else f"it cannot be replayed ({str(error)[:300]})"
+            )
             result.faults.append(f"event {result.events + 1}: {problem}")
             break
     return result
 
 
-def _apply(result: Replay, database: sqlite3.Connection | None, seq: int, event_type: str, line: str) -> None:
+def _apply(
+    result: Replay, database: sqlite3.Connection | None, seq: int, event_type: str | None, line: str
+) -> None:
     envelope = json.loads(line)
     if seq != result.events + 1 or envelope["seq"] != seq:
         raise Inconsistent("it is missing or out of place")
-    if canonical(with_identity(envelope)) != line or envelope["type"] != event_type:
+    expected = outlines.outline(envelope) if "withheld" in envelope else with_identity(envelope)
+    if canonical(expected) != line or event_type not in (None, envelope["type"]):
         raise Inconsistent("its content does not match its hash")
-    if envelope["previousHash"] != result.head:
+    if (envelope["previousHash"], envelope.get("previousOutline")) != (result.head, result.link):
         raise Inconsistent("it does not follow the event before it")
+    if (seq == 1) != (envelope["type"] == "run.created"):
+        raise Inconsistent("a run is created once, by its first event")
     if database:
         store(event_of(envelope), envelope, line, database)
-    result.events, result.head = seq, envelope["hash"]
-    if event_type != "communication.sent":  # Whose sender chose its keys.
-        data = envelope["data"]
-        named = [*(data[key] for key in data.keys() & _COMMIT_KEYS), *data.get("workspaceHeads", {}).values()]
-        if named:
-            result.commits.setdefault(scope_of(envelope), set()).update(named)
+    result.events, result.head, result.link = seq, envelope["hash"], outlines.link_to(envelope)
+    result.withheld += "withheld" in envelope
+    for scope, commit in named_commits(envelope):
+        result.commits.setdefault(scope, {}).setdefault(commit, seq)

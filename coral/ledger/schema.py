@@ -24,6 +24,7 @@ DERIVED_TABLES = (
     "heartbeats",
     "package_sets",
     "tool_calls",
+    "environments",
     "harness",
     *(
         "subjects",
@@ -62,6 +63,7 @@ CREATE TABLE run (
     stop_reason TEXT,
     stop_detail TEXT,
     revision TEXT,
+    regrade INTEGER,
     self_reported INTEGER
 );
 
@@ -109,8 +111,17 @@ CREATE TABLE attempts (
     words TEXT NOT NULL,
     shown TEXT NOT NULL,
     withheld TEXT NOT NULL DEFAULT '{{}}',
-    parent_hash TEXT
+    parent_hash TEXT,
+    -- `asked_class` is as submitted. `result` is the event of its latest result, and `graded` of its first,
+    -- when the run had come as far as the last three say.
+    asked_class TEXT NOT NULL,
+    result INTEGER,
+    stale INTEGER NOT NULL DEFAULT 0,
+    holdout INTEGER,
+    graded INTEGER, seconds REAL, cost_usd REAL, island TEXT
 );
+CREATE INDEX attempts_stale ON attempts (seq) WHERE stale;
+CREATE TABLE environments (digest TEXT PRIMARY KEY, seq INTEGER NOT NULL);
 CREATE INDEX attempts_by_parent ON attempts (parent_hash, merit DESC);
 CREATE INDEX attempts_by_merit ON attempts (merit DESC, seq, budget_class, agent_id);
 CREATE INDEX attempts_by_class ON attempts (budget_class, merit DESC, seq, agent_id);
@@ -120,7 +131,7 @@ CREATE INDEX attempts_pending ON attempts (seq) WHERE pending;
 -- Each real attempt with a result, and how far the run had come by then.
 CREATE TABLE progress (
     number INTEGER PRIMARY KEY, commit_hash TEXT NOT NULL, agent_id TEXT NOT NULL, score REAL,
-    seconds REAL NOT NULL, cost_usd REAL NOT NULL
+    seconds REAL NOT NULL, cost_usd REAL NOT NULL, island TEXT NOT NULL
 );
 -- Each new best of `run`, `agent/ID` or `island/NAME`. Ranks count from 1, so a long series can be sampled.
 CREATE TABLE bests (

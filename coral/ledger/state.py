@@ -41,6 +41,8 @@ class RunRow:
     stop_detail: str | None
     revision: str | None
     """A swarm's active one."""
+    regrade: int | None
+    """The event that ordered one, until it has finished."""
     self_reported: bool | None
     """None until some grading has shown whether the grader can be fooled."""
 
@@ -196,6 +198,26 @@ class State:
         return dict(
             json.loads(self.rows("SELECT withheld FROM attempts WHERE commit_hash = ?", commit)[0][0])
         )
+
+    def as_submitted(self, commit: str) -> Attempt:
+        """With the class that it was submitted in."""
+        ((shown, asked),) = self.rows("SELECT shown, asked_class FROM attempts WHERE commit_hash = ?", commit)
+        return Attempt(**{**json.loads(shown), "metadata": {"budget_class": asked}})
+
+    def data_of(self, commit: str, column: Literal["seq", "result", "holdout"]) -> dict[str, Any] | None:
+        """That of an attempt's submission, its latest result or its held-out result."""
+        query = f"SELECT envelope FROM attempts a JOIN events e ON e.seq = a.{column} WHERE commit_hash = ?"
+        data = next((json.loads(line)["data"] for (line,) in self.rows(query, commit)), None)
+        return data and data.get("result", data)
+
+    def environment(self, digest: str) -> dict[str, Any] | None:
+        rows = self.rows("SELECT envelope FROM environments JOIN events USING (seq) WHERE digest = ?", digest)
+        return next((json.loads(line)["data"] for (line,) in rows), None)
+
+    def commits_where(self, column: Literal["stale", "result"]) -> list[str]:
+        return [
+            commit for (commit,) in self.rows(f"SELECT commit_hash FROM attempts WHERE {column} ORDER BY seq")
+        ]
 
     def submission_event(self, commit: str) -> str:
         return str(self.rows("SELECT event_id FROM attempts WHERE commit_hash = ?", commit)[0][0])

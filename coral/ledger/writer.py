@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import json
+import secrets
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from coral.errors import CoralError
-from coral.ledger import schema
+from coral.ledger import outlines, schema
 from coral.ledger.chain import Envelope, canonical, scope_of, with_identity
 from coral.ledger.events import Event
 from coral.ledger.state import State
@@ -51,6 +52,12 @@ class Ledger:
         with contextlib.closing(cls(draft)) as ledger, ledger.transaction():
             yield ledger
         draft.rename(path)
+
+    @property
+    def head(self) -> tuple[int, str]:
+        """The last event's number and hash."""
+        with self.state.lock:
+            return self._tip.last["seq"], self._tip.last["hash"]
 
     def within(self, scope: str) -> Ledger:
         """The same ledger, for reading, appending and listening in a Fork."""
@@ -106,12 +113,14 @@ class Ledger:
         schema: str | None = None,
         evidence: object = None,
     ) -> Envelope:
-        tip, scope = self._tip, self.state.scope
+        tip, scope, data = self._tip, self.state.scope, event.model_dump(by_alias=True)
         with self.transaction():
             optional = {
                 "correlation": correlation,
                 "evidence": evidence,
                 "swarmRevision": self.state.revision_id(),
+                "salt": outlines.has_words(event.TYPE, data) and secrets.token_hex(12),
+                "previousOutline": outlines.link_to(tip.last),
             }
             envelope = with_identity(
                 {
@@ -122,7 +131,7 @@ class Ledger:
                     "scope": {"kind": "fork", "forkId": scope} if scope else {"kind": "active"},
                     "causation": list(causation),
                     **{name: value for name, value in optional.items() if value},
-                    "data": event.model_dump(by_alias=True),
+                    "data": data,
                     "recordedAt": datetime.now(UTC).isoformat(timespec="milliseconds"),
                     "previousHash": tip.last["hash"],
                 }

@@ -34,6 +34,11 @@ class Agenda:
     def tell(self, agent_ids: Sequence[str], text: str, *causes: str, sender: str = SENDER) -> None:
         self._context.ledger.append(events.MessageSent.of_text(sender, list(agent_ids), text), sender, causes)
 
+    def correct(self, agent_ids: Sequence[str] | None, text: str) -> None:
+        """Tells those agents, or all, that scores have changed."""
+        self._heartbeats = Heartbeats(self._context)  # Its plateaus were counted on the old ones.
+        self.tell(agent_ids or list(self._context.state.heads()), text, sender=URGENT_SENDER)
+
     def brief(self, agent_id: str) -> str:
         harness = self._harnesses[agent_id]
         return prompts.brief(self._context.definition, self.role(agent_id), harness.advice)

@@ -124,3 +124,19 @@ def sandbox_stopped(detail: str) -> str:
         f"Your sandbox was stopped, because {detail}. Your worktree and home are as you left them; running "
         "processes and /tmp are gone. Remove the cause, and carry on."
     )
+
+
+def invalidated(attempt: Attempt, reason: str) -> str:
+    return (
+        f"The operator has invalidated {attempt.agent_id}'s attempt {attempt.commit_hash[:12]}, which scored "
+        f"{score_text(attempt)}: {reason}\nIt no longer ranks. If your work builds on it, take out "
+        "what was wrong."
+    )
+
+
+def regraded(reason: str) -> str:
+    return (
+        f"Attempts have been graded again: {reason}\nScores that you remember, or read in notes, may "
+        "be out of "
+        "date. `coral log` has the new ranking."
+    )

@@ -10,6 +10,7 @@ from coral.errors import CoralError
 from coral.runs.folder import LEDGER
 
 NAME_FORMAT = "%Y-%m-%d_%H%M%S"
+BENCH_FILE = "bench.json"
 
 
 def slug(name: str) -> str:
@@ -20,10 +21,24 @@ def _is_run(path: Path) -> bool:
     return (path / LEDGER).is_file()
 
 
+def is_bench(path: Path) -> bool:
+    return (path / BENCH_FILE).is_file()
+
+
+def nearest_results() -> Path | None:
+    here = Path.cwd()
+    return next((base / "results" for base in (here, *here.parents) if (base / "results").is_dir()), None)
+
+
+def benches_nearby() -> list[Path]:
+    """Newest first."""
+    found = results.glob(f"*/{BENCH_FILE}") if (results := nearest_results()) else ()
+    return [file.parent for file in sorted(found, key=lambda file: file.lstat().st_mtime, reverse=True)]
+
+
 def all_runs(task: str | None = None) -> list[Path]:
     """The runs under the nearest `results/` at or above the current folder, newest first."""
-    here = Path.cwd()
-    results = next((base / "results" for base in (here, *here.parents) if (base / "results").is_dir()), None)
+    results = nearest_results()
     return runs_in(results, f"{slug(task) if task else '*'}/*/") if results else []
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import fcntl
 import os
 import struct
@@ -58,7 +59,12 @@ class RunFolder:
         self.plugins = self.scope_path / "plugins"
         self.plugin_state = self.scope_path / "state"
         self.private = path / "private"
+        self.holdout = path / "holdout"
         self.grader_source = path / "grader"
+        self.signed_head = path / "head.json"
+        self.hashes = path / "hashes.json"
+        self.manifest = path / "manifest.json"
+        """Only a folder that was unpacked from an archive has one."""
         self.scratch = path / "tmp"
         self.open_calls = path / "calls"
         self.extras = path / "extras"
@@ -67,6 +73,16 @@ class RunFolder:
         """Holds every attempt. If agents are kept apart, each group sees a scope of its own instead."""
         self.data = self.public.data
         self.packages = self.public.packages
+
+    @property
+    def of_grader(self) -> tuple[Path, Path, Path]:
+        return self.private, self.holdout, self.grader_source
+
+    def with_grader(self, other: RunFolder) -> RunFolder:
+        """The same folder, but with the other's grader."""
+        view = copy.copy(self)
+        view.private, view.holdout, view.grader_source = other.of_grader
+        return view
 
     def scope(self, name: str) -> PublicFolder:
         return PublicFolder(self.path / "scopes" / name if name else self.scope_path / "public")

@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 import textwrap
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from coral.spending import Caps, Spending, dollars
-from coral.text import count, format_duration, format_score, inert, one_line, table
+from coral.text import count, format_duration, format_score, format_size, inert, one_line, table
 from coral.types import Attempt
 
 SHORT = 12
@@ -26,7 +27,41 @@ def caveats(attempt: Attempt) -> list[str]:
 def score_text(attempt: Attempt) -> str:
     """A score is never shown without its caveats."""
     marks = caveats(attempt) if attempt.score is not None else []
-    return format_score(attempt.score) + (f" ({', '.join(marks)})" if marks else "")
+    spread = f" ±{(attempt.interval[1] - attempt.interval[0]) / 2:.2g}" if attempt.interval else ""
+    return format_score(attempt.score) + spread + (f" ({', '.join(marks)})" if marks else "")
+
+
+def result_text(result: Mapping[str, Any], *, exact: bool = False) -> str:
+    """Of a result as an event has it."""
+    found = Attempt.from_dict({**result, "commit_hash": "", "agent_id": "", "title": ""})
+    text = score_text(replace(found, self_reported=result["selfReported"]))
+    if found.score is None:
+        return f"{text} ({found.failure})"
+    return text.replace(format_score(found.score), repr(found.score), 1) if exact else text
+
+
+def provenance(more: Mapping[str, Any]) -> dict[str, str]:
+    """The gist. With --json there is every hash and version."""
+    if not (lock := more.get("lock")):
+        return {}
+    used, limits = more["used"], lock["limits"]
+    spent = [
+        f"{more['seconds']:g} s",
+        *([f"{used['cpu_seconds']:.3g} s of CPU"] if "cpu_seconds" in used else ()),
+    ]
+    spent += [format_size(used["peak_memory"])] if "peak_memory" in used else []
+    return {
+        "Made by": " ".join(filter(None, map(more["harness"].get, ("name", "version", "model", "effort")))),
+        "Grading": f"{', '.join(spent)}; limits of {limits['cpus']:g} CPUs and {format_size(limits['memory'])}",
+        "Seeds": " ".join(map(str, more["random_seeds"])),
+        "Inputs": "\n".join(
+            f"{digest.removeprefix('sha256:')[:SHORT]}  {name}"
+            for name, digest in (
+                *lock["files"].items(),
+                *((f"the {r}'s image", i) for r, i in lock["images"].items()),
+            )
+        ),
+    }
 
 
 def status_text(attempt: Attempt) -> str:
@@ -74,6 +109,8 @@ def attempt_text(attempt: Attempt, more: dict[str, Any] | None = None) -> str:
         "Agent": attempt.agent_id,
         "Title": attempt.title,
         "Score": score_text(attempt),
+        "Samples": " ".join(map(format_score, attempt.samples)),
+        "Held out": result_text(more["holdout"]) if more.get("holdout") else "",
         "Status": status_text(attempt),
         "Built on": (attempt.parent_hash or "")[:SHORT],
         "Time": moment(attempt.timestamp) + " UTC",
@@ -84,6 +121,7 @@ def attempt_text(attempt: Attempt, more: dict[str, Any] | None = None) -> str:
         "Spent": str(Spending(**more["spent"])) if more.get("spent", {}).get("calls") else "",
         "Packages": " ".join(more.get("installed", ())),
         "Logs": more.get("eval_logs", ""),
+        **provenance(more),
         "Details": more.get("diagnostics", ""),
     }
     return fields(values) + (f"\n\n{inert(more['diff']).rstrip()}" if more.get("diff") else "")
@@ -114,6 +152,7 @@ def checks_text(checks: dict[str, Any]) -> str:
             "Repeat": answer(
                 "repeatable", "two gradings of the seed agree", f"WARNING: a second grading gave {second}"
             ),
+            "Held out": result_text(checks["holdout"]) if checks["holdout"] else "",
             "Forgery": answer(
                 "self_reported",
                 "WARNING: the score is what the submission's own process reports, so it can be forged",
@@ -129,6 +168,7 @@ def heading(status: Mapping[str, Any]) -> dict[str, str]:
         "standby": "on standby: Main is stopped, while a Fork runs or a decision is made",
         "stopped": f"stopped: {status['stop_detail']}",
         "interrupted": "interrupted; `coral resume` carries on",
+        "archived": "an archive, which can only be read",
         "past": f"as it was after event {status.get('at')}, at {moment(str(status['stop_detail']))} UTC",
     }[status["state"]]
     return {
@@ -178,6 +218,9 @@ def status_report(status: Mapping[str, Any]) -> str:
         "Best": f"{score_text(best)} by {best.agent_id} at {best.commit_hash[:SHORT]}"
         if best
         else "none yet",
+        "Held out": result_text(status["holdout"]) if status.get("holdout") else "",
+        "Regrade": f"{count(status['regrading'], 'attempt')} to do; `coral resume` goes on"
+        * bool(status["regrading"]),
         "Refused": refusals_text(status),
     }
     return f"{fields(summary)}\n\n{agent_table(status['agents'], caveats(best) if best else [])}"

@@ -21,7 +21,7 @@ from coral.types import Attempt
 if TYPE_CHECKING:
     from coral.progress import Progress
     from coral.runs.library import Library
-    from coral.runs.shapes import Status, WaitingCall
+    from coral.runs.shapes import Status, Verdict, WaitingCall
 
 _STARTING_SECONDS = 30
 _MAX_ANSWER = 64 * 1024**2
@@ -42,6 +42,11 @@ class Run:
 
     @classmethod
     def find(cls, run: str | Path | None = None, task: str | None = None) -> Self:
+        """An archive is checked, and unpacked for as long as this process lasts."""
+        if run is not None and Path(run).is_file():
+            from coral.runs.archives import unpack_for_process
+
+            return cls(unpack_for_process(Path(run)))
         return cls(find_run(run, task))
 
     def __enter__(self) -> Self:
@@ -68,6 +73,9 @@ class Run:
         """What the operator may know of an attempt beyond what agents do."""
         details = self.state.withheld(attempt.commit_hash)
         details["spent"] = vars(self.state.spending(f"attempt/{attempt.commit_hash}"))
+        details["holdout"] = self.state.data_of(attempt.commit_hash, "holdout")
+        details["harness"] = (self.state.data_of(attempt.commit_hash, "seq") or {}).get("harness", {})
+        details["lock"] = self.state.environment(details.get("environment", ""))
         if attempt.packages:
             details["installed"] = self.state.package_sets()[attempt.packages][1]
         if (logs := self.folder.public.eval_logs / attempt.commit_hash).is_dir():
@@ -161,21 +169,16 @@ class Run:
         except GitError as error:
             raise Refused(str(error)) from error
 
-    def verify(self) -> dict[str, Any]:
+    def verify(
+        self, *, key: str | None = None, head: str | None = None, extends: str | None = None
+    ) -> Verdict:
+        """It can be held to a public key, to its last event's hash, or to the hash of an earlier one."""
         from coral.ledger.replay import replay
-        from coral.runs.stores import store_of
+        from coral.runs.heads import signed_head
+        from coral.runs.verifying import Known, verdict
 
-        result = replay(self.folder.ledger)
-        faults = [*result.faults]
-        for scope, commits in result.commits.items():
-            faults += store_of(self.folder, scope).faults(sorted(commits))
-        return {
-            "ok": not faults,
-            "events": result.events,
-            "commits": len(set().union(*result.commits.values())),
-            "head": result.head,
-            "faults": faults,
-        }
+        known, signed = Known.of(key, head, extends), signed_head(self.folder)
+        return verdict(self.folder, self.state, signed, replay(self.folder.ledger), known)
 
     def _ask(
         self,

@@ -30,6 +30,9 @@ class Event(TypedDict):
     data: dict[str, Any]
     recordedAt: str
     previousHash: str | None
+    previousOutline: NotRequired[str]
+    salt: NotRequired[str]
+    withheld: NotRequired[bool]
     hash: str
 
 
@@ -96,7 +99,7 @@ class Status(TypedDict):
     run: str
     id: str
     task: str
-    state: Literal["running", "standby", "stopped", "interrupted", "past"]
+    state: Literal["running", "standby", "stopped", "interrupted", "archived", "past"]
     stop_detail: str | None
     agents: list[AgentStatus]
     at: NotRequired[int]
@@ -110,10 +113,24 @@ class Status(TypedDict):
     caps: NotRequired[dict[str, Any] | None]
     seed: NotRequired[dict[str, Any] | None]
     best: NotRequired[dict[str, Any] | None]
+    holdout: NotRequired[dict[str, Any] | None]
+    regrading: NotRequired[int]
     queue: NotRequired[list[dict[str, Any]]]
     refused: NotRequired[list[dict[str, str]]]
     waiting_calls: NotRequired[list[WaitingCall]]
     harness: NotRequired[HarnessSummary]
+
+
+class Verdict(TypedDict):
+    ok: bool
+    events: int
+    commits: int
+    head: str | None
+    key: str | None
+    is_own_key: bool
+    signed_events: int
+    withheld_events: int
+    faults: list[str]
 
 
 class TestResult(TypedDict):
@@ -186,3 +203,32 @@ class Point(TypedDict):
 class ScoreHistory(TypedDict):
     bests: dict[str, list[Point]]
     sample: list[Point]
+
+
+class Estimate(TypedDict):
+    """With its 95% interval, if there are two runs or more. An end that is None has no bound."""
+
+    value: float
+    interval: list[float | None] | None
+    runs: int
+
+
+class Comparison(TypedDict):
+    """`to_threshold`, `spent` and `curves` are by attempts, seconds and cost_usd."""
+
+    task: str
+    configuration: str
+    runs: int
+    unfinished: int
+    best: Estimate | None
+    held_out: Estimate | None
+    threshold: float | None
+    reached: int
+    reached_interval: list[float] | None
+    to_threshold: dict[str, Estimate | None]
+    spent: dict[str, Estimate | None]
+    agent_faults: dict[str, int]
+    infrastructure_faults: dict[str, int]
+    caveats: list[str]
+    scores: dict[str, float | None]
+    curves: dict[str, list[tuple[float, Estimate]]]

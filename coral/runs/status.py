@@ -22,12 +22,13 @@ def status_of(folder: RunFolder, state: State, activity: dict[str, Any] | None) 
         seconds += unrecorded_seconds(folder, run.started_at, live=activity is not None)
     running = (activity or {}).get("running", {})
     live = "standby" if activity and activity.get("standby") else "running"
+    at_rest = "archived" if folder.manifest.exists() else "stopped" if run.stop_reason else "interrupted"
     return {
         "run": str(folder.path),
         "id": run.id,
         "task": run.definition["task"]["name"],
         "created_at": run.created_at,
-        "state": live if activity else "stopped" if run.stop_reason else "interrupted",
+        "state": live if activity else at_rest,
         "stop_reason": run.stop_reason,
         "stop_detail": run.stop_detail,
         "seconds": round(seconds, 3),
@@ -37,6 +38,8 @@ def status_of(folder: RunFolder, state: State, activity: dict[str, Any] | None) 
         "caps": run.caps,
         "seed": seed and vars(seed),
         "best": best and vars(best),
+        "holdout": best and state.data_of(best.commit_hash, "holdout"),
+        "regrading": len(state.commits_where("stale")),
         "agents": [
             {
                 **vars(agent),

@@ -12,6 +12,12 @@ def store_of(folder: RunFolder, scope: str = "") -> GitStore:
     return GitStore(RunFolder(folder.path, scope).public.store)
 
 
+def all_stores(folder: RunFolder) -> GitStore:
+    """For reading: the run's own, with the objects of its Forks and of its notes' history."""
+    others = [*folder.path.glob("forks/*/public/repo.git"), *folder.path.glob("history/*.git")]
+    return GitStore(folder.public.store, lenders=[GitStore(path) for path in others])
+
+
 def locate(folder: RunFolder, prefix: str) -> tuple[GitStore, str]:
     forks = sorted(folder.path.glob("forks/*/public/repo.git"), key=lambda path: -path.stat().st_mtime)
     for store in map(GitStore, (folder.public.store, *forks)):

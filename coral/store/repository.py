@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -14,6 +14,7 @@ from coral.errors import Refused
 from coral.sandbox import files
 from coral.store import packs, patches
 from coral.store.git import CONTENT, LISTING, Git, GitError, require_untouched
+from coral.text import format_size
 
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 
@@ -35,10 +36,11 @@ class Change(NamedTuple):
 class GitStore:
     """The commits of one scope. What comes from a sandbox is measured, then checked by Git, then kept."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, lenders: Sequence[GitStore] = ()) -> None:
         require_untouched(path)
         self.path = path
-        self.git = Git(path)
+        lent = ":".join(c_quote(str(each.path / "objects")) for each in lenders)
+        self.git = Git(path, **({"GIT_ALTERNATE_OBJECT_DIRECTORIES": lent} if lent else {}))
 
     def admit(
         self,
@@ -108,6 +110,23 @@ class GitStore:
             (other if isinstance(other, Git) else other.git).run("index-pack", "--stdin", feed=pack)
         if isinstance(other, GitStore):
             sync(other.path / "objects/pack")
+
+    def write_pack(self, commits: Iterable[str], file: IO[bytes]) -> None:
+        """With all their history."""
+        options = ("--revs", "--delta-base-offset", "-q", "--stdout")
+        with self.git.stream("pack-objects", *options, feed=_lines(commits)) as output:
+            shutil.copyfileobj(output, file)
+
+    def unpack(self, pack: IO[bytes], limit: int) -> None:
+        """Of someone else's pack, into a store that is thrown away if this raises."""
+        self.git.run("index-pack", "--stdin", "--strict", "--threads=1", feed=pack, bound=CONTENT)
+        listing = ("--batch-all-objects", "--unordered", "--batch-check=%(objectsize)")
+        with self.git.stream("cat-file", *listing, bound=CONTENT) as sizes:
+            if any(int(size) > limit for size in sizes):
+                raise Refused(f"It holds a file of more than {format_size(limit)}.")
+
+    def check_size(self, base: str, commit: str, limit: int) -> None:
+        _check_tree(self.git, self.changes(base, commit), limit)
 
     def find_commit(self, prefix: str) -> str | None:
         if not re.fullmatch("[0-9a-f]{4,40}", prefix):
@@ -204,18 +223,18 @@ class GitStore:
     def create_branch(self, name: str, commit: str, *, force: bool) -> None:
         self.git.run("branch", *(["--force"] if force else []), "--", name, commit)
 
-    def faults(self, commits: Iterable[str]) -> Iterator[str]:
-        """What is wrong with these commits, or with any object's content."""
+    def faults(self, commits: Collection[str], *, whole: bool = True) -> Iterator[tuple[str, str]]:
+        """Each commit that is missing. Then, with no commit, what is wrong with their files or any object."""
         try:
-            names = "".join(f"{commit}\n" for commit in commits).encode()
-            for line in (
-                self.git.run("cat-file", "--batch-check", "--buffer", feed=names).decode().splitlines()
-            ):
-                if line.split()[1] != "commit":
-                    yield f"commit {line.split()[0]}: it is not in the store"
-            self.git.run("fsck", "--full", "--no-dangling", "--no-progress")
+            found = self.git.run("cat-file", "--batch-check", "--buffer", feed=_lines(commits)).splitlines()
+            missing = [c for c, line in zip(commits, found, strict=False) if line.split()[1:2] != [b"commit"]]
+            yield from ((commit, "is not in the store") for commit in missing)
+            if whole:
+                self.git.run("fsck", "--full", "--no-dangling", "--no-progress")
+            if not missing:
+                self.git.run("rev-list", "--objects", "--quiet", "--stdin", feed=_lines(commits))
         except GitError as error:
-            yield f"the Git store: {error}"
+            yield "", f"the Git store: {error}"
 
 
 def _changes(git: Git, base: str, commit: str) -> list[Change]:
@@ -259,7 +278,11 @@ def is_storable(path: str) -> bool:
 
 
 def _blob_names(changes: Iterable[Change]) -> bytes:
-    return "".join(f"{change.blob}\n" for change in changes).encode()
+    return _lines(change.blob for change in changes)
+
+
+def _lines(names: Iterable[object]) -> bytes:
+    return "".join(f"{name}\n" for name in names).encode()
 
 
 def c_quote(path: str) -> str:

@@ -10,24 +10,31 @@ from fastapi import Depends, HTTPException, Query, Request
 
 from coral.api import Run
 from coral.ledger.schema import NEVER
-from coral.runs.finding import all_runs, runs_in
+from coral.runs.finding import all_runs, benches_nearby, is_bench, runs_in
 from coral.runs.shapes import Status
 from coral.web.launch import key_of
 
 
 class Catalogue:
     def __init__(self, first: Path | None, more: Path | None = None) -> None:
-        """`more` is a folder of runs."""
-        self._more = more
-        self.first = first
+        """`first` is a run or a benchmark, and `more` a folder of runs."""
+        self._bench = first if first and is_bench(first) else None
+        self._more = self._bench or more
+        self.home = f"/{'benches' if self._bench else 'runs'}/{key_of(first)}" if first else "/runs"
+        self._first = None if self._bench else first
         self._paths: dict[str, Path] = {}
 
     def paths(self) -> dict[str, Path]:
         """The one that was asked for, and then those under the nearest results/, newest first."""
         listed = [*(runs_in(self._more) if self._more else ()), *all_runs()]
-        found = [*filter(None, [self.first]), *(path.resolve() for path in listed)]
+        found = [*filter(None, [self._first]), *(path.resolve() for path in listed)]
         self._paths = {key_of(path): path for path in found}
         return self._paths
+
+    def benches(self) -> dict[str, Path]:
+        return {
+            key_of(path.resolve()): path.resolve() for path in filter(None, [self._bench, *benches_nearby()])
+        }
 
     def statuses(self, count: int, skip: int) -> tuple[dict[str, Status], dict[Path, str]]:
         """By key, and then what is wrong with each run that cannot be read."""

@@ -39,7 +39,7 @@ class Address:
         return f"http://127.0.0.1:{self.listener.getsockname()[1]}/?token={self.token}"
 
 
-def key_of(path: Path) -> str:
+def key_of(path: Path | str) -> str:
     return hashlib.sha256(os.fsencode(path)).hexdigest()[:8]
 
 

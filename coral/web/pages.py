@@ -11,7 +11,6 @@ from coral.ledger.storing import EVENT_TYPES
 from coral.runs import scores, trajectory
 from coral.web import charts, swarm_pages, task_pages
 from coral.web.catalogue import Moment, OpenRun, Seq, Skip
-from coral.web.launch import key_of
 from coral.web.rendering import Links, page
 
 router = APIRouter()
@@ -22,8 +21,7 @@ _STEPS_BYTES = 40_000
 
 @router.get("/")
 def home(request: Request) -> Response:
-    first = request.app.state.catalogue.first
-    return RedirectResponse(Links(request, None)(f"/runs/{key_of(first)}" if first else "/runs"))
+    return RedirectResponse(Links(request, None)(request.app.state.catalogue.home))
 
 
 @router.get("/runs")
@@ -31,7 +29,15 @@ def runs(request: Request, skip: Skip = 0) -> Response:
     found, unreadable = request.app.state.catalogue.statuses(_RUNS, skip)
     more = len(request.app.state.catalogue.paths()) > skip + _RUNS
     return page(
-        request, None, "runs.html", runs=found, unreadable=unreadable, skip=skip, size=_RUNS, more=more
+        request,
+        None,
+        "runs.html",
+        runs=found,
+        benches=request.app.state.catalogue.benches(),
+        unreadable=unreadable,
+        skip=skip,
+        size=_RUNS,
+        more=more,
     )
 
 

@@ -109,6 +109,8 @@ _TEMPLATES.filters |= {
     "seq": seq_of,
     "spending": lambda spent: Spending(**spent),
     "attempt": Attempt.from_dict,
+    "result_text": report.result_text,
+    "provenance": lambda details: report.fields(report.provenance(details)),
     "caveats": report.caveats,
     "status_text": report.status_text,
     "message_text": _message_text,

@@ -21,7 +21,17 @@ import coral
 from coral import faults
 from coral.api.run import stop_standby_hosts
 from coral.errors import Busy, CoralError, NotFound, NotGranted, Refused
-from coral.web import actions, pages, plugin_pages, queries, rendering, streams, swarm_pages, task_pages
+from coral.web import (
+    actions,
+    bench_pages,
+    pages,
+    plugin_pages,
+    queries,
+    rendering,
+    streams,
+    swarm_pages,
+    task_pages,
+)
 from coral.web.catalogue import Catalogue
 from coral.web.frames import Frames
 from coral.web.guard import REST_PATHS, Guard
@@ -68,6 +78,7 @@ def make_app(token: str, run: Path | None, harnesses: Harnesses | None = None) -
         app.include_router(router, prefix="/api")
     for router in (pages.router, task_pages.router, swarm_pages.router, plugin_pages.router):
         app.include_router(router, include_in_schema=False)
+    app.include_router(bench_pages.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
     for kind in (CoralError, OSError, sqlite3.Error, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _explain)

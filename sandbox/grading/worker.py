@@ -9,6 +9,7 @@ import math
 import numbers
 import os
 import queue
+import random
 import sys
 import threading
 import traceback
@@ -20,7 +21,7 @@ from coral.sandbox import files, paths
 from coral.sandbox.channel import Channel, Stream, start_thread
 from coral.sandbox.grading import guard, helpers, link, relay, verdicts
 from coral.sandbox.grading.witness import Witness
-from coral.sandbox.limits import LimitWatch
+from coral.sandbox.limits import LimitWatch, usage
 from coral.sandbox.supervisor import pump_then_exit
 from coral.sandbox.tunnel import forward_port
 from coral.sandbox.wire import MAX_MESSAGE, shorten, take_stdio
@@ -67,12 +68,15 @@ def main() -> None:
         sys.addaudithook(this.guard)
     stream.send()
 
+    unseeded = random.getstate()
     # Loading happens while the container waits for a commit; a fault in it is reported with the grading.
     try:
         loaded: type[TaskGrader] | BaseException = _load(config.entrypoint, setup["preload"])
     except BaseException as error:
         loaded = error
     job = stream.receive()
+    if random.getstate() == unseeded:  # A grader that has seeded it keeps its own seed.
+        random.seed(job["task"]["metadata"]["random_seed"])
     if job["witness"] is not None:
         this.witness = Witness(config.direction == "maximize", job["witness"]["forge"])
     result = _grade(loaded, config, Task(**job["task"]))
@@ -88,6 +92,7 @@ def main() -> None:
         given=sorted(map(_shorten, handouts.given))[:100],
         given_data=_shorten(next(iter(handouts.data), "")),
         uses_numpy="numpy" in sys.modules,
+        usages=[usage()],
     )
     with guard.suspended():
         _send_logs(stream, f"{paths.EVAL_LOGS}/{job['task']['metadata']['commit_hash']}")

@@ -1,0 +1,197 @@
+"""Unpacks an archive as a run folder that can only be read. Nothing in it is trusted.
+
+Its tables are made by replaying its events, and its parts have fixed names, so it chooses no path.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import hashlib
+import os
+import shutil
+import struct
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import IO, Any
+
+from coral import signing
+from coral.errors import CoralError
+from coral.ledger import schema
+from coral.ledger.replay import Replay, rebuild
+from coral.ledger.state import State
+from coral.runs.folder import RunFolder
+from coral.runs.shapes import Verdict
+from coral.runs.verifying import Known, failed, verdict
+from coral.sandbox import files
+from coral.sandbox.wire import Wire
+from coral.store.git import make_bare_repository
+from coral.store.repository import GitStore
+from coral.store.seeds import MAX_SEED_BYTES
+from coral.text import format_size, one_line
+
+FORMAT = "coral-archive/1"
+MANIFEST, LEDGER, COMMITS = "manifest.json", "ledger.jsonl", "commits.pack"
+DEFINITION, LOCKS, PRIVATE = "definition.json", "environments.json", "private.files"
+MAX_BYTES = 2 * 1024**3 - 1024**2
+MAX_EVENT = 16 * 1024**2
+MAX_EXPANSION = 200
+_MAX_MANIFEST = _MAX_DIRECTORY = 64 * 1024
+_SMALL = 64 * 1024**2
+_MAX_FILES = 1_000_000
+_UNREADABLE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    NotImplementedError,
+    RuntimeError,
+    ValueError,
+    struct.error,
+)
+
+
+class _Fault(Exception):
+    pass
+
+
+def verify(path: Path, known: Known) -> Verdict:
+    with tempfile.TemporaryDirectory(prefix="coral-") as scratch:
+        return _unpack(path, RunFolder(Path(scratch).resolve()), known)
+
+
+def unpack_for_process(path: Path, known: Known = Known()) -> Path:  # noqa: B008
+    scratch = Path(tempfile.mkdtemp(prefix="coral-")).resolve()
+    atexit.register(shutil.rmtree, scratch, ignore_errors=True)
+    (folder := RunFolder(scratch / path.name)).path.mkdir()
+    for fault in _unpack(path, folder, known)["faults"]:
+        raise CoralError(f"{path} does not verify: {fault}.")
+    return folder.path
+
+
+def _unpack(path: Path, folder: RunFolder, known: Known) -> Verdict:
+    os.umask(0o022)  # Sandboxes may run as another user. The scratch folder itself is 0700.
+    with path.open("rb") as file:
+        try:
+            _check_directory(file)
+            with zipfile.ZipFile(file) as archive:
+                signed, replayed = _take_parts(archive, folder)
+        except (_Fault, CoralError, ConnectionError) as fault:
+            return failed(one_line(str(fault), 400).removesuffix("."))
+        except _UNREADABLE as error:
+            return failed(f"the archive: it is damaged ({one_line(str(error), 200)})")
+    with contextlib.closing(State(schema.connect(folder.ledger, "ro"))) as state:
+        if replayed.events > signed["events"]:
+            replayed.faults.append(f"event {signed['events'] + 1}: nobody has signed it")
+        return verdict(folder, state, signed, replayed, known)
+
+
+def _check_directory(file: IO[bytes]) -> None:
+    """Python reads all of it into memory, however large."""
+    if (size := file.seek(0, os.SEEK_END)) > MAX_BYTES:
+        raise _Fault(f"the archive: it is over the limit of {format_size(MAX_BYTES)}")
+    file.seek(max(size - 42, 0))
+    tail = file.read()
+    is_plain = len(tail) == 42 and tail[20:24] == b"PK\5\6" and tail[:4] != b"PK\6\7" and tail[-2:] == b"\0\0"
+    if not is_plain or int.from_bytes(tail[32:36], "little") > _MAX_DIRECTORY:
+        raise _Fault("the archive: it is not one of coral's, or it was cut short")
+
+
+def _take_parts(archive: zipfile.ZipFile, folder: RunFolder) -> tuple[dict[str, Any], Replay]:
+    members = {member.filename: member for member in archive.infolist()}
+    for name, member in members.items():
+        # Other methods inflate without a bound.
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise _Fault(f"{name}: it is not deflated or stored")
+        if member.file_size > min(MAX_BYTES, max(_SMALL, MAX_EXPANSION * member.compress_size)):
+            raise _Fault(
+                f"{name}: it expands past the limit of {MAX_EXPANSION} times, or {format_size(MAX_BYTES)}"
+            )
+    signed = _manifest(archive, folder)
+    if len(archive.infolist()) != len(members) or members.keys() != {MANIFEST, *signed["files"]}:
+        raise _Fault("the archive: its parts are not those that its manifest lists")
+    altered = [name for name, digest in signed["files"].items() if _digest(archive, name) != digest]
+    with archive.open(LEDGER) as lines:
+        replayed = rebuild(_lines(lines), folder.ledger)
+    if altered and not replayed.faults:  # An event's fault says more exactly where.
+        short = f"; it has {replayed.events:,} of {signed['events']:,} events" * (
+            replayed.events != signed["events"]
+        )
+        raise _Fault(f"{altered[0]}: it is not what was signed{short}")
+    if not replayed.faults:
+        _lay_out(archive, folder, replayed)
+    return signed, replayed
+
+
+def _manifest(archive: zipfile.ZipFile, folder: RunFolder) -> dict[str, Any]:
+    if MANIFEST not in archive.namelist():
+        raise _Fault("the archive: it has no manifest, so it is not one of coral's")
+    with archive.open(MANIFEST) as file:
+        signed = signing.read_signed(data := file.read(_MAX_MANIFEST))
+    if not signed:
+        raise _Fault(f"{MANIFEST}: its signature is not valid")
+    if signed.get("format") != FORMAT:
+        raise _Fault(f"its format is {signed.get('format')}, and this coral reads {FORMAT}. Upgrade coral")
+    listed = signed.get("files")
+    if not isinstance(listed, dict) or listed.keys() - {PRIVATE} != {LEDGER, COMMITS, DEFINITION, LOCKS}:
+        raise _Fault(f"{MANIFEST}: it does not list an archive's parts")
+    if type(signed.get("events")) is not int or signed["events"] < 1:
+        raise _Fault(f"{MANIFEST}: it signs no event")
+    folder.manifest.write_bytes(data)
+    return signed
+
+
+def _digest(archive: zipfile.ZipFile, name: str) -> str:
+    digest = hashlib.sha256()
+    with archive.open(name) as file:
+        while chunk := file.read(1024**2):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _lines(file: IO[bytes]) -> Iterator[str]:
+    while line := file.readline(MAX_EVENT):
+        if len(line) == MAX_EVENT:
+            raise _Fault(f"{LEDGER}: an event is over the limit of {format_size(MAX_EVENT)}")
+        yield line.removesuffix(b"\n").decode(errors="replace")
+
+
+def _lay_out(archive: zipfile.ZipFile, folder: RunFolder, replayed: Replay) -> None:
+    with contextlib.closing(State(schema.connect(folder.ledger, "ro"))) as state:
+        forks, last = [fork for (fork,) in state.rows("SELECT id FROM forks")], state.event(replayed.events)
+    folder.public.make()
+    make_bare_repository(folder.public.store)
+    with archive.open(COMMITS) as part, tempfile.TemporaryFile(dir=folder.path) as pack:
+        shutil.copyfileobj(part, pack)
+        GitStore(folder.public.store).unpack(pack, MAX_SEED_BYTES)
+    for fork in forks:
+        make_bare_repository(path := RunFolder(folder.path, fork).public.store)
+        GitStore(path).link_objects(folder.public.store / "objects")
+    for inner in folder.of_grader:
+        inner.mkdir()
+    if PRIVATE in archive.namelist():
+        with archive.open(PRIVATE) as part:
+            _take_private(part, folder)
+    folder.lock_file.touch()
+    with contextlib.suppress(ValueError, TypeError, OverflowError):  # It times a run that had not stopped.
+        os.utime(
+            folder.lock_file, (datetime.fromisoformat((last or {}).get("recordedAt", "")).timestamp(),) * 2
+        )
+
+
+def _take_private(part: IO[bytes], folder: RunFolder) -> None:
+    tops = [f"{inner.relative_to(folder.path)}/" for inner in (*folder.of_grader, folder.data)]
+
+    def within(path: str) -> str:
+        return next((path.removeprefix(top) for top in tops if path.startswith(top)), "")
+
+    files.receive_files(
+        Wire(part.read, len),
+        str(folder.path),
+        accept=lambda kind, path: bool(within(path)) and kind != files.REMOVE,
+        keep_link=lambda path, target: files.inner_link(within(path), target),
+        max_files=_MAX_FILES,
+    )

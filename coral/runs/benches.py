@@ -1,0 +1,49 @@
+"""A benchmark's folder: its runs, and `bench.json`, which says what each is a repeat of."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field, FiniteFloat, ValidationError
+
+from coral.errors import CoralError
+from coral.runs.finding import BENCH_FILE
+
+FINISHED = ("score_threshold", "max_real_attempts", "max_seconds", "max_cost_usd", "max_tokens", "halted")
+"""The reasons for which a run has stopped of itself."""
+_MAX_BYTES = 16 * 1024**2
+
+
+class CellRecord(BaseModel):
+    task: str
+    configuration: str
+    threshold: FiniteFloat | None
+    definition: str
+    """A digest, so that repeats cannot come to differ."""
+    repeats: int = Field(ge=1, le=10_000)
+    failed_starts: int = 0
+
+
+class BenchRecord(BaseModel):
+    format: Literal["coral-bench/1"] = "coral-bench/1"
+    name: str
+    cells: dict[Annotated[str, Field(pattern=r"^[^/\x00]+$")], CellRecord] = {}
+
+    @classmethod
+    def read(cls, folder: Path) -> BenchRecord:
+        try:
+            with (folder / BENCH_FILE).open("rb") as file:
+                return cls.model_validate_json(file.read(_MAX_BYTES))
+        except ValidationError as error:
+            raise CoralError(f"{folder / BENCH_FILE} is damaged, or from a later coral.") from error
+
+    def write(self, folder: Path) -> None:
+        with (draft := folder / f"{BENCH_FILE}.new").open("w", encoding="utf-8") as file:
+            print(self.model_dump_json(indent=2), file=file, flush=True)
+            os.fsync(file.fileno())
+        draft.replace(folder / BENCH_FILE)
+
+    def runs(self, folder: Path, key: str) -> list[Path]:
+        return [folder / f"{key}--{number}" for number in range(1, self.cells[key].repeats + 1)]
