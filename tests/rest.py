@@ -35,6 +35,9 @@ class Server:
             + self("/harnesses", options if "model" in options else {"adapter": "mock", **options})["id"]
         )
 
+    def diff(self, harness):
+        return self.request("GET", f"{harness}/diff").data
+
     def settled(self, harness):
         return eventually(lambda: not (found := self(harness))["running"] and found)
 

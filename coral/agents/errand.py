@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+from typing import NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -30,6 +31,14 @@ _SNAPSHOT_SECONDS = 300
 _GO_ON = "You were interrupted. Go on with your task."
 
 
+class _Outcome(NamedTuple):
+    job: Envelope
+    turn: events.TurnRecorded
+    error: str | None
+    answer: str = ""
+    calls: int = 0
+
+
 class Errand(Duty):
     is_continuous = True
     retries = False
@@ -38,6 +47,8 @@ class Errand(Duty):
         self._context = context
         self._job: Envelope | None = None
         """The message that a turn has taken."""
+        self._owed: _Outcome | None = None
+        """Of a job whose sandbox is gone. It is given once the next one has committed its changes."""
         self._is_called_off = self._is_saved = False
         self._last = Step("text")
         self._calls = 0
@@ -46,6 +57,9 @@ class Errand(Duty):
         return {}
 
     def take_mail(self) -> list[Envelope]:
+        if self._owed:
+            self._finish(self._owed, self.agent.sandbox)
+            return []  # A cancel meanwhile must not cut the next job short.
         with self._context.state.lock:
             inputs = self._context.state.mailbox(AGENT, 1)
             self._job, self._last, self._calls = next(iter(inputs), None), Step("text"), 0
@@ -55,10 +69,16 @@ class Errand(Duty):
 
     def release(self) -> None:
         with self._context.state.lock:
+            if self._owed:
+                return
             self._job = None
             if self._is_called_off:  # It may have got no turn.
                 self._is_called_off = False
-                self.drop_waiting(CANCELLED)
+                self._drop_waiting()
+
+    def stand_down(self) -> None:
+        if self._owed:
+            self._finish(self._owed, None)
 
     def stand_by(self) -> None:
         """Starts the next turn's interpreter, which takes far longer than a tool call does."""
@@ -72,20 +92,11 @@ class Errand(Duty):
                 self._is_called_off = True
                 self.agent.steer()
             else:
-                self.drop_waiting(CANCELLED)
+                self._drop_waiting()
 
-    def drop_waiting(self, why: str) -> None:
-        """Answers the mail that no turn has taken."""
-        with self._context.ledger.transaction():
-            for job in self._context.state.mailbox(AGENT):
-                turn = events.TurnRecorded(
-                    turn_id=job["id"],
-                    agent_id=AGENT,
-                    input_event_ids=[job["id"]],
-                    outcome="cancelled",
-                    seconds=0,
-                )
-                self._append(job, turn, None, why, self._context.state.agent(AGENT).head, 0)
+    def give_up(self, job: Envelope, why: str) -> None:
+        """On a job that an earlier host may have begun."""
+        self._job, self._owed = job, _Outcome(job, _no_turn(job), why)
 
     def prompt(self, inputs: list[Envelope], told: int) -> str:
         if call := call_of(inputs[0]):
@@ -115,21 +126,37 @@ class Errand(Duty):
             return turn
         text = shorten(last.text, MAX_ANSWER).encode(errors="replace").decode()
         error = CANCELLED if cancelled else turn.failure or (text if last.failed else None)
-        head = self._context.state.agent(AGENT).head
-        try:
-            if not (self._is_saved and (call := call_of(job)) and CATALOGUE[str(call["name"])].only_reads):
-                self._is_saved = False
-                head, self._is_saved = self._snapshot(sandbox, head, one_line(self.prompt([job], 0))), True
-        except (Refused, ConnectionError, ValidationError) as fault:
-            error = error or f"Its changes could not be taken out of the sandbox: {one_line(str(fault), 300)}"
-        turn = turn.model_copy(update={"consumed": True})
-        with self._context.ledger.transaction():
-            self._append(job, turn, None if error else text, error, head, self._calls)
-            self._job, self._is_called_off = None, False
-        return turn
+        outcome = _Outcome(job, turn.model_copy(update={"consumed": True}), error, text, self._calls)
+        if sandbox.stopped and not self.agent.retired:
+            self._owed = outcome
+        else:
+            self._finish(outcome, sandbox)
+        return outcome.turn
 
     def was_fruitful(self, turn: events.TurnRecorded) -> bool:
         return True
+
+    def _drop_waiting(self) -> None:
+        """Answers the mail that no turn has taken."""
+        with self._context.ledger.transaction():
+            for job in self._context.state.mailbox(AGENT):
+                self._append(_Outcome(job, _no_turn(job), CANCELLED), self._context.state.agent(AGENT).head)
+
+    def _finish(self, outcome: _Outcome, sandbox: Sandbox | None) -> None:
+        head, call = self._context.state.agent(AGENT).head, call_of(outcome.job)
+        try:
+            if not (self._is_saved and call and CATALOGUE[str(call["name"])].only_reads):
+                self._is_saved = False
+                if not sandbox:
+                    raise Refused("its agent is stopped")
+                head = self._snapshot(sandbox, head, one_line(self.prompt([outcome.job], 0)))
+                self._is_saved = True
+        except (Refused, ConnectionError, ValidationError) as fault:
+            why = f"Its changes could not be taken out of the sandbox: {one_line(str(fault), 300)}"
+            outcome = outcome._replace(error="\n".join(filter(None, (outcome.error, why))))
+        with self._context.ledger.transaction():
+            self._append(outcome, head)
+            self._job, self._owed, self._is_called_off = None, None, False
 
     def _snapshot(self, sandbox: Sandbox, head: str, message: str) -> str:
         with sandbox.deadline(_SNAPSHOT_SECONDS, "its files took too long to commit"):
@@ -140,25 +167,23 @@ class Errand(Duty):
                         raise Refused("the commit does not follow the last one")
         return str(commit)
 
-    def _append(
-        self,
-        job: Envelope,
-        turn: events.TurnRecorded,
-        answer: str | None,
-        error: str | None,
-        head: str,
-        calls: int,
-    ) -> None:
+    def _append(self, outcome: _Outcome, head: str) -> None:
         answered = HarnessAnswered(
-            is_task=not call_of(job),
-            answer=answer,
-            error=error,
-            cancelled=turn.outcome == "cancelled",
-            tool_calls=calls,
+            is_task=not call_of(outcome.job),
+            answer=None if outcome.error else outcome.answer,
+            error=outcome.error,
+            cancelled=outcome.turn.outcome == "cancelled",
+            tool_calls=outcome.calls,
             commit=head,
         )
-        for event in (turn, answered):
-            self._context.ledger.append(event, ACTOR, [job["id"]])
+        for event in (outcome.turn, answered):
+            self._context.ledger.append(event, ACTOR, [outcome.job["id"]])
+
+
+def _no_turn(job: Envelope) -> events.TurnRecorded:
+    return events.TurnRecorded(
+        turn_id=job["id"], agent_id=AGENT, input_event_ids=[job["id"]], outcome="cancelled", seconds=0
+    )
 
 
 def call_of(job: Envelope) -> dict[str, object] | None:

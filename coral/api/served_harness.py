@@ -124,6 +124,8 @@ class ServedHarness:
     def close(self) -> None:
         """Ends it for good. Its folder stays, with its ledger and its changes."""
         with self._lock:
+            if self.is_closed:
+                return
             with contextlib.suppress(CoralError):  # One that cannot start can still be closed.
                 self.cancel()
             self._stop()

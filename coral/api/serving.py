@@ -61,7 +61,7 @@ class Harnesses:
             ) from None
         self._purse = Purse(caps_of(self._terms.definition, self._settings), Spending())
         self._open: dict[str, ServedHarness] = {}
-        self._making = 0
+        self._making, self._is_stopped = 0, False
         self._lock = threading.Lock()
         for path in reversed(runs_in(self.folder)):
             self._adopt(path)
@@ -120,12 +120,17 @@ class Harnesses:
                 folder.path, self._terms, Ties(approval, on_event, self._purse), self._progress
             )
             made.start()
-            self._open[made.id] = made
+            unfinished.callback(made.retire)
+            with self._lock:
+                self._require_serving()
+                self._open[made.id] = made
             unfinished.pop_all()
         return made
 
     def stop(self) -> None:
         """Stops every sandbox, for good. A task that is under way goes on at the next start."""
+        with self._lock:
+            self._is_stopped = True
         with ThreadPoolExecutor(16) as pool:
             list(pool.map(ServedHarness.retire, self.all()))
 
@@ -143,9 +148,14 @@ class Harnesses:
         except CoralError as error:
             self._progress.note(f"The harness {path.name} cannot go on. {error}")
 
+    def _require_serving(self) -> None:
+        if self._is_stopped:
+            raise Busy("The server is stopping.")
+
     @contextlib.contextmanager
     def _room(self) -> Iterator[None]:
         with self._lock:
+            self._require_serving()
             if len(self.all()) + self._making >= (most := self._settings.max_harnesses):
                 raise Busy(f"There are {most} harnesses, which is the limit (max_harnesses). Close one.")
             self._making += 1
@@ -158,7 +168,8 @@ class Harnesses:
     def _allowed_root(self, given: object) -> Path | None:
         if given is None:
             return None
-        if not isinstance(given, str) or "\0" in given:
+        # An empty one, as from an unset variable, would copy the whole of the first root.
+        if not isinstance(given, str) or not given or "\0" in given:
             raise Refused("root should be a folder's path.")
         root = Path(os.path.realpath(os.path.join(*self._roots[:1], given)))
         if not any(map(root.is_relative_to, self._roots)):

@@ -70,6 +70,7 @@ class Terms:
                 raise NotGranted(f"The operator has set {name}, and a request can only narrow that.")
         definition = self._with({**chosen, "secrets": usual["secrets"]})
         self._check_hosts(definition)
+        self._check_detours({name: chosen.get(name) for name in given.keys() - self._fixed.keys()})
         for _, problem in problems_with(definition, next(assignments(definition.agents))[0]):
             raise Refused(problem)
         return definition
@@ -100,16 +101,30 @@ class Terms:
             raise NotGranted(
                 "The operator has granted no host (sandbox.allow_hosts), so there is no network."
             )
-        for host in options.allowed_hosts or ():
+        adapter_host = [_host_of(options.adapter_url)] if options.adapter_url else []
+        for host in (*(options.allowed_hosts or ()), *adapter_host):
             if not _is_covered(host, granted):
                 raise NotGranted(f"The operator has not granted {one_line(host)} (sandbox.allow_hosts).")
+
+    def _check_detours(self, asked: Mapping[str, Any]) -> None:
+        """These options run a program, write a file or reach a host, without a tool's permission."""
+        needs: list[tuple[str, str, object]] = [("default_test_command", "allow_shell", True)]
+        needs += [("transcript", "writable_paths", [asked.get("transcript")])]
+        if url := asked.get("adapter_url"):
+            needs += [
+                ("adapter_url", "allow_network", True),
+                ("adapter_url", "allowed_hosts", [_host_of(url)]),
+            ]
+        for option, name, value in needs:
+            if asked.get(option) and name in self._fixed and not _is_within(name, value, self._fixed[name]):
+                raise NotGranted(f"The operator has set {name}, which rules out that {option}.")
 
 
 def reachable(definition: Definition) -> Definition:
     """With only the hosts that the harness asked for, so that its programs are held to those too."""
     options, entries = definition.agents.runtime_options, definition.sandbox.allow_hosts
     listed = _names(entries) if options.allowed_hosts is None else options.allowed_hosts
-    wanted = [*(listed if options.allow_network else ()), urlsplit(options.adapter_url or "").hostname or ""]
+    wanted = [*(listed if options.allow_network else ()), _host_of(options.adapter_url or "")]
     hosts = [
         host + entry.removeprefix(name)
         for entry, name in zip(entries, _names(entries), strict=True)
@@ -119,6 +134,13 @@ def reachable(definition: Definition) -> Definition:
     return definition.model_copy(
         update={"sandbox": definition.sandbox.model_copy(update={"allow_hosts": hosts})}
     )
+
+
+def _host_of(url: str) -> str:
+    try:
+        return urlsplit(url).hostname or ""
+    except ValueError:
+        raise Refused("adapter_url is not a URL.") from None
 
 
 def _names(entries: Sequence[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -21,8 +22,12 @@ from coral.ledger.chain import Envelope
 from coral.ledger.harness_events import HarnessAnswered, HarnessReset
 from coral.progress import Progress
 from coral.runs.served import AGENT
+from coral.sandbox.agent.worktree import CLONE_ATTRIBUTES
+from coral.sandbox.channel import start_thread
 
 Answer = Future[HarnessAnswered]
+# The seed holds the root's bytes as they were, so whatever Git converted would show as a change.
+_AS_THEY_ARE = "* -text -ident -filter -working-tree-encoding\n"
 
 
 class HarnessHost(Host):
@@ -30,14 +35,17 @@ class HarnessHost(Host):
         images = Images(context, progress).for_agents()
         context.definition = reachable(context.definition)
         super().__init__(context, progress)
+        attributes = context.folder.public.store / CLONE_ATTRIBUTES
+        attributes.unlink(missing_ok=True)  # In a copied folder it could be a link.
+        attributes.write_text(_AS_THEY_ARE)
         self._images = images
         self._errand = Errand(context)
         self._team = Team(context, images, self._gateway, self._watch, lambda _: self._errand)
         self._answers: list[Answer] = []
         context.ledger.listen(self._on_answer)
         # A task goes on where it was. A tool call that was cut off may have run, so is not made again.
-        if any(map(call_of, context.state.mailbox(AGENT))):
-            self._errand.drop_waiting("Its server stopped. The call may have partly run.")
+        for job in filter(call_of, context.state.mailbox(AGENT)):
+            self._errand.give_up(job, "Its server stopped. The call may have partly run.")
 
     @property
     def team(self) -> Team:
@@ -56,8 +64,9 @@ class HarnessHost(Host):
                 raise Refused(
                     f"No task can run, because {reached[1]}. Raise the server's run.stop.{reached[0]}."
                 )
-            for name in self.context.definition.sandbox.secrets:
-                text = text.replace(value, "[secret]") if (value := os.environ.get(name)) else text
+            for value in filter(None, map(os.environ.get, self.context.definition.sandbox.secrets)):
+                in_context = json.dumps(value, ensure_ascii=False)[1:-1]
+                text = text.replace(value, "[secret]").replace(in_context, "[secret]")
             return super().send(agent_ids, text)
 
     def run_task(self, text: str) -> Answer:
@@ -103,7 +112,8 @@ class HarnessHost(Host):
 
     def _on_answer(self, event: events.Event, _envelope: Envelope) -> None:
         while isinstance(event, HarnessAnswered) and self._answers:
-            self._answers.pop().set_result(event)
+            # A future's callbacks may call the harness, so must not run under the ledger's lock.
+            start_thread(self._answers.pop().set_result, event)
 
     def _check_conditions(self) -> None:
         """With no budget left it takes no task, but its tools still work."""
@@ -123,4 +133,4 @@ class HarnessHost(Host):
         with self.context.state.lock:
             while self._answers:
                 why = f"Its host stopped: {self.context.ending.detail}. A task goes on at the next start."
-                self._answers.pop().set_exception(CoralError(why))
+                start_thread(self._answers.pop().set_exception, CoralError(why))

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
     from coral.sandbox.processes import Processes
 
+CLONE_ATTRIBUTES = "clone-attributes"
+"""A file in a served harness's store, which overrules every .gitattributes in its clone."""
 _EMPTY_BLOB = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
 _CHECKED_OUT = paths.HOME + "/.coral-checked-out"
 _MOVE_OUT = """
@@ -120,6 +122,9 @@ class Worktree:
             "HEAD": f"ref: refs/heads/{self._branch}\n",
         }.items():
             _write(f"{self._git_dir}/{name}", text)
+        if os.path.exists(attributes := f"{paths.STORE}/{CLONE_ATTRIBUTES}"):
+            with open(attributes) as file:
+                _write(f"{self._git_dir}/info/attributes", file.read())
         self._write_excludes()
         self.git("read-tree", "--reset", *(["-u"] if fresh else []), "HEAD")
         if fresh:
@@ -142,13 +147,7 @@ class Worktree:
         # Git leaves out the files of a repository inside this one, unless it already tracks one there.
         while nested := re.findall("adding embedded git repository: (.+)", self._warnings):
             for folder in nested:
-                git(
-                    "update-index",
-                    "--add",
-                    "--replace",
-                    "--cacheinfo",
-                    f"100644,{_EMPTY_BLOB},{folder}/.coral",
-                )
+                git(*_pretend_to_track(folder))
             git("add", "--all")
         # Every grading has what set-up made, so only the agent's changes to it are committed.
         if added := setup_output.added_paths():
@@ -186,11 +185,29 @@ class Worktree:
         self.mark_shared(parent)
         if not os.path.exists(index):
             self.git("read-tree", parent, GIT_INDEX_FILE=index)
-        self._stage(GIT_INDEX_FILE=index)
-        tree = self.git("write-tree", GIT_INDEX_FILE=index)
-        if tree == self.git("rev-parse", f"{parent}^{{tree}}"):
-            return parent
-        return self.git("commit-tree", "-p", parent, "-m", message, tree)
+            # Else `add` writes a copy of every file, since the store that has them is read-only.
+            self.git("update-index", "-q", "--refresh", GIT_INDEX_FILE=index)
+        tree, before = self._tree_of_files(index), self.git("rev-parse", f"{parent}^{{tree}}")
+        if tree != before and self.git("ls-files", "-ci", "--exclude-standard", GIT_INDEX_FILE=index):
+            # Git goes on tracking a file that is ignored later, which is right only for the seed's.
+            seed = self.git("rev-list", "--max-parents=0", parent)
+            self.git("read-tree", "--reset", seed, GIT_INDEX_FILE=index)
+            tree = self._tree_of_files(index)
+        return parent if tree == before else self.git("commit-tree", "-p", parent, "-m", message, tree)
+
+    def _tree_of_files(self, index: str) -> str:
+        entered = set[str]()
+        while True:
+            try:
+                self._stage(GIT_INDEX_FILE=index)
+                return self.git("write-tree", GIT_INDEX_FILE=index)
+            except Refused:  # As after `git init` or `cargo new` in a folder.
+                unborn = re.findall("'(.+)/' does not have a commit checked out", self._warnings)
+                if entered.issuperset(unborn):
+                    raise
+                entered.update(unborn)
+                for folder in entered:
+                    self.git(*_pretend_to_track(folder), GIT_INDEX_FILE=index)
 
     def reset(self, commit: str) -> bool:
         """Moves to a commit. Returns whether uncommitted work was stashed first."""
@@ -257,6 +274,10 @@ class Worktree:
             for name in os.listdir(folder) if os.path.isdir(folder) else ():
                 if name.endswith(".lock"):
                     os.unlink(f"{folder}/{name}")
+
+
+def _pretend_to_track(folder: str) -> tuple[str, ...]:
+    return "update-index", "--add", "--replace", "--cacheinfo", f"100644,{_EMPTY_BLOB},{folder}/.coral"
 
 
 def _literal(path: str) -> str:

@@ -33,7 +33,9 @@ def main() -> None:
     def tell(event: Data) -> None:
         print(line := json.dumps(event), flush=True)
         if options.transcript:
-            with open(os.path.join(options.root, options.transcript), "a") as transcript:
+            path = os.path.join(options.root, options.transcript)
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            with open(path, "a") as transcript:
                 transcript.write(line + "\n")
 
     # In a thread, since the signal may come while this one holds a lock that halting needs.

@@ -2,13 +2,17 @@
 
 import json
 import os
+import queue
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from coral import api
+from coral.blueprint.served import Terms
 from coral.sandbox.builtin.tools import CATALOGUE
+from coral.settings import Settings
 from tests.lab import ROOT, containers, eventually, git, write_files
 from tests.models import Calls, Say, model_server
 from tests.rest import Server, reply
@@ -144,6 +148,7 @@ def test_what_is_not_there_is_a_404_and_a_bad_request_a_400(rest):
         ({"mounts": {"/etc": "etc"}}, "no option mounts"),
         ({"adapter": "mock", "max_steps": 0}, "The request: max_steps is 0"),
         ({"adapter": "mock", "root": "absent"}, "no folder"),
+        ({"adapter": "mock", "root": ""}, "a folder's path"),
     ):
         assert why in rest("/harnesses", body, 400)["error"]
     assert rest(f"{one}/cancel", b"")["cancelled"] is False
@@ -205,6 +210,91 @@ def test_changes_come_back_as_a_diff_or_a_branch_and_the_root_is_untouched(modul
     rest(f"{one}/branch", {"name": "--bad name"}, 400)
 
 
+def changed(rest, harness):
+    return [
+        line.split()[-1][2:] for line in rest.diff(harness).splitlines() if line.startswith(b"diff --git")
+    ]
+
+
+def test_gitattributes_convert_nothing_in_the_copy(rest, project):
+    root, attributes = project.parent / "windows", "*.bat text eol=crlf\n*.c ident\n"
+    write_files(root, {".gitattributes": attributes, "a.bat": b"a\r\n", "lf.bat": "a\n", "i.c": "$Id: 1 $\n"})
+    git(root, "init"), git(root, "add", "."), git(root, "commit", "-m", "First")
+    one = rest.create(root="windows", **SHELL)
+    assert rest(f"{one}/tools/git_diff", {})["result"] == "(no output)" and not rest.diff(one)
+    rest(f"{one}/tools/shell", {"command": r"printf 'b\r\n' >> a.bat; rm -rf .git"})
+    assert changed(rest, one) == [b"a.bat"]
+    git(root, "apply", input=rest.diff(one))
+    assert (root / "a.bat").read_bytes() == b"a\r\nb\r\n"
+    git(root, "checkout", "a.bat")
+    made = rest(f"{one}/branch", {"name": "mine"})
+    git(root, "fetch", made["repository"], "mine")
+    git(root, "cherry-pick", "-Xrenormalize", f"{made['base']}..FETCH_HEAD")
+    assert (root / "a.bat").read_bytes() == b"a\r\nb\r\n"
+
+
+def test_the_diff_has_new_repositories_and_drops_what_is_ignored_later(rest):
+    one = rest.create(root="my project", **SHELL)
+    line = "for d in x y x/z; do git init -q $d; echo $d > $d/f; done"
+    assert rest(f"{one}/tools/shell", {"command": line})["ok"]
+    assert changed(rest, one) == [b"x/f", b"x/z/f", b"y/f"]
+    rest(f"{one}/tools/write_file", {"path": ".gitignore", "content": "x\na.txt\n"})
+    assert changed(rest, one) == [b".gitignore", b"y/f"]
+
+
+def test_the_changes_of_a_task_whose_container_was_killed_are_in_the_diff(module_lab, rest):
+    one = rest.create(mock_replies=[reply("shell", command="echo 1 > began; sleep 600"), "Done."], **SHELL)
+    rest(f"{one}/run", {"task": "Sleep", "async": True})
+    eventually((folder_of(module_lab, one) / "agents/agent-1/work/began").exists)
+    subprocess.run(["docker", "kill", sandboxes(module_lab, one)[0]["Id"]], check=True)
+    assert "sandbox was stopped" in rest.settled(one)["last_error"] and changed(rest, one) == [b"began"]
+    assert rest(f"{one}/run", {"task": "Again"})["answer"] == "Done."
+    module_lab.coral("verify", "--run", folder_of(module_lab, one))
+
+
+def test_unchanged_files_are_not_stored_again(module_lab, rest):
+    one = rest.create(root="my project", **SHELL)
+    rest(f"{one}/tools/shell", {"command": "sleep 1.1"})  # Git distrusts the times of the last second.
+    objects = folder_of(module_lab, one).glob("agents/*/work/.git/objects/??/*")
+    assert len(list(objects)) <= 1
+
+
+def test_a_transcript_gets_its_folder(rest):
+    one = rest.create(transcript="logs/all.jsonl", mock_replies=["Said."])
+    assert rest(f"{one}/run", {"task": "Go"})["answer"] == "Said." and b"Said." in rest.diff(one)
+
+
+def test_a_link_does_not_move_a_writable_folder(rest):
+    one = rest.create(writable_paths=["src"])
+    link = "diff --git a/src b/src\nnew file mode 120000\n--- /dev/null\n+++ b/src\n@@ -0,0 +1 @@\n+.\n"
+    assert rest(f"{one}/tools/apply_patch", {"patch": link + "\\ No newline at end of file\n"})["ok"]
+    for path in ("a", "src/a"):
+        assert "outside writable" in rest(f"{one}/tools/write_file", {"path": path, "content": ""})["error"]
+
+
+def test_no_option_leads_round_the_operators_terms(scrubbed):
+    def terms(*words):
+        hosts = "sandbox.allow_hosts=[a.invalid, b.invalid]"
+        return Terms([hosts, *(f"agents.runtime_options.{word}" for word in words)], Settings())
+
+    def posting_to(host):
+        return {"adapter": "http", "adapter_url": f"http://{host}/"}
+
+    for word, asked in (
+        ("allow_shell=false", {"adapter": "mock", "default_test_command": "sh -c id"}),
+        ("writable_paths=[src]", {"adapter": "mock", "transcript": "setup.py"}),
+        ("allow_network=false", posting_to("b.invalid")),
+        ("allowed_hosts=[a.invalid]", posting_to("b.invalid")),
+    ):
+        terms().definition_for(asked, None)
+        with pytest.raises(api.NotGranted, match="rules out"):
+            terms(word).definition_for(asked, None)
+    terms("allow_shell=false", "default_test_command=make").definition_for({"adapter": "mock"}, None)
+    for host, why in (("c.invalid", "not granted"), ("[", "not a URL")):
+        with pytest.raises(api.CoralError, match=why):
+            terms().definition_for(posting_to(host), None)
+
+
 def test_a_root_must_lie_under_a_named_folder(module_lab, rest, project):
     for root in (module_lab.folder, "../outside", "link", "/", "a-run/private"):
         rest("/harnesses", {"adapter": "mock", "root": str(root)}, 403)
@@ -225,7 +315,7 @@ def test_a_request_cannot_widen_what_the_operator_granted(lab):
     with web_server(lambda _: (200, {}, b"Reached")) as web:
         words = [f"agents.runtime_options.{name}={json.dumps(value)}" for name, value in terms.items()]
         words += [f"sandbox.allow_hosts=[127.0.0.1:{web.port}]", "sandbox.secrets=[TOKEN]"]
-        rest = Server(lab, "-m", "local", *words, env={"TOKEN": "dummy-token", "CORAL_MAX_HARNESSES": "2"})
+        rest = Server(lab, "-m", "local", *words, env={"TOKEN": 'dummy"token', "CORAL_MAX_HARNESSES": "2"})
         for wider in (
             *({"allow_shell_string": True}, {"max_steps": 6}, {"approval_mode": "none"}, {"model": "other"}),
             *({"writable_paths": ["src/../.."]}, {"allowed_tools": "all"}, {"allowed_tools": ["write_file"]}),
@@ -242,8 +332,8 @@ def test_a_request_cannot_widen_what_the_operator_granted(lab):
             call = pool.submit(rest, f"{offline}/tools/shell", {"command": "env"})
             rest(f"{offline}/approvals/{rest.waiting(offline)['id']}", {"allow": True})
             assert "TOKEN=[secret]" in call.result()["result"] and "proxy" not in call.result()["result"]
-    rest(f"{offline}/run", {"task": "Use dummy-token"})
-    assert "dummy-token" not in lab.coral("events", "--run", folder_of(lab, offline)).text
+    rest(f"{offline}/run", {"task": 'Use dummy"token', "context": ['dummy"token']})
+    assert "dummy" not in lab.coral("events", "--run", folder_of(lab, offline)).text
     assert "max_harnesses" in rest("/harnesses", {}, 409)["error"]
 
     rest.shut_down()
@@ -313,8 +403,8 @@ def test_harnesses_survive_a_restart(lab, killed):
     assert rest(idle)["last_answer"] == "One" and not sandboxes(lab, idle)
     assert rest(f"{idle}/run", {"task": "Second"})["answer"] == "Two"
     for each in (busy, calling):
+        assert rest.settled(each) and b"+1" in rest.request("GET", f"{each}/diff").data
         assert rest(f"{each}/tools/read_file", {"path": "began"})["result"] == "1\n"
-        assert b"+1" in rest.request("GET", f"{each}/diff").data
         lab.coral("verify", "--run", folder_of(lab, each))
 
 
@@ -365,6 +455,26 @@ def test_the_python_api_has_the_same_calls_and_takes_callbacks(lab, project, scr
         one.close()
         with pytest.raises(api.NotFound):
             harnesses[one.id]
+
+
+def test_a_futures_callback_may_begin_the_next_task(lab, scrubbed):
+    with api.Harnesses(lab.folder / "kept") as harnesses:
+        script, following = [reply("shell", command="sleep 0.3"), "One", "Two"], queue.Queue()
+        one = harnesses.create(mock_replies=script, **SHELL)
+        one.begin("First").add_done_callback(lambda _: following.put(one.begin("Second")))
+        assert following.get(timeout=60).result(60).answer == "Two"
+        one.close(), one.close()
+        with api.open_run(one.path) as run:
+            assert len(list(run.event_lines(event_type="harness.closed"))) == 1
+
+
+def test_a_harness_that_is_being_made_does_not_outlive_a_stop(lab, scrubbed):
+    with ThreadPoolExecutor() as pool, api.Harnesses(lab.folder / "kept") as harnesses:
+        making = pool.submit(harnesses.create, adapter="mock")
+        eventually(lambda: list(harnesses.folder.glob("*/")))
+    assert isinstance(making.exception(), api.Busy) and not list(harnesses.folder.glob("*/"))
+    with pytest.raises(api.Busy):
+        harnesses.create(adapter="mock")
 
 
 def test_every_endpoint_is_documented(rest):

@@ -41,7 +41,9 @@ class Workplace(NamedTuple):
 
     def _within(self, path: str, folders: Sequence[str], option: str) -> str:
         found = os.path.realpath(os.path.join(self.folder, os.path.expanduser(path)))
-        allowed = (os.path.realpath(os.path.join(self.options.root, folder)) for folder in folders)
+        # Their own links are not followed, since a patch can make one, and so move a folder anywhere.
+        root = os.path.realpath(self.options.root)
+        allowed = (os.path.normpath(os.path.join(root, folder)) for folder in folders)
         if all(os.path.commonpath([found, folder]) != folder for folder in allowed):
             raise Refused(f"{path} is outside {option}: {', '.join(folders) or 'there are none'}.")
         return found
