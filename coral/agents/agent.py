@@ -167,7 +167,7 @@ class Agent:
     def _rest(self, failure: str | None, *, fruitful: bool) -> None:
         """A message from outside cuts a rest short."""
         seconds = self._pacing.rest(fruitful)
-        upstream_busy = self._caller.last_status == 429 or self._caller.last_status >= 500
+        upstream_busy = self._caller.is_upstream_down
         if not self._duty.retries:
             return
         if self._pacing.unanswered >= _FIRST_TRIES and not upstream_busy and not self._has_ever_worked():
@@ -192,7 +192,6 @@ class Agent:
         outcome = "cancelled" if cancelled else "failed" if end.failure else "completed"
         # A session keeps what it was told. A plain program that is stopped may not have acted on it.
         kept = heard and self.harness.has_sessions and duty.is_continuous
-        status = self._caller.last_status
         turn = events.TurnRecorded(
             turn_id=turn_id,
             agent_id=self.id,
@@ -201,8 +200,8 @@ class Agent:
             failure=end.failure if outcome == "failed" else None,
             consumed=kept if cancelled else heard or not (end.failure and duty.retries),
             seconds=round(seconds, 3),
-            upstream_status=status
-            if outcome == "failed" and (status in (401, 429) or status >= 500)
+            upstream_status=self._caller.last_status
+            if outcome == "failed" and self._caller.is_upstream_down
             else None,
         )
         turn = duty.record(sandbox, turn, self._driver.session_id)

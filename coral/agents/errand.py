@@ -41,7 +41,7 @@ class _Outcome(NamedTuple):
 
 class Errand(Duty):
     is_continuous = True
-    retries = False
+    retries = may_renew_session = False
 
     def __init__(self, context: RunContext) -> None:
         self._context = context

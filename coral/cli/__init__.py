@@ -12,6 +12,7 @@ import typer
 import coral
 from coral import faults
 from coral.cli import (
+    benching,
     bindings,
     evidence,
     evolving,

@@ -42,6 +42,10 @@ class Caller:
         """Why the gateway is holding one of its calls back, if it is."""
         return self._waiting if time.monotonic() < self._waiting_until else ""
 
+    @property
+    def is_upstream_down(self) -> bool:
+        return self.last_status == 429 or self.last_status >= 500
+
     def note_wait(self, reason: str, seconds: float) -> None:
         self._waiting, self._waiting_until = reason, time.monotonic() + seconds + 0.5
 

@@ -80,7 +80,7 @@ def finish_regrade(context: RunContext, grader: Grader, agenda: Agenda, progress
 
 
 def order_with_grader(context: RunContext, staged: Path, order: events.RegradeOrdered) -> None:
-    """Call it last in a transaction, and `settle_grader` after that. The event decides which grader stands."""
+    """Call it last in a transaction, and then `settle_grader`. The event decides which grader stands."""
     for path in staged.rglob("*"):
         if not path.is_symlink():
             sync(path)

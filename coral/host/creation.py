@@ -34,7 +34,7 @@ from coral.settings import settings_file
 from coral.store.bundles import import_bundle
 from coral.store.git import make_bare_repository
 from coral.store.repository import EMPTY_TREE, GitStore, sync
-from coral.store.seeds import import_seed, import_workspace
+from coral.store.seeds import import_checkout, import_seed, import_workspace
 from coral.swarm.proposing import bootstrap
 
 _NEVER_COPIED = {".git", ".venv", ".env", "__pycache__"}
@@ -172,7 +172,7 @@ def make_harness(
         return not secrets.isdisjoint(path.parents) or any(map(is_run, path.parents))
 
     is_run = functools.cache(is_run_folder)
-    seed = import_seed(_lay_out(folder), None, root, lambda _: is_withheld)
+    seed = import_checkout(_lay_out(folder), root, is_withheld)
     _keep_seed(folder)
     with _first_events(folder, root or folder.path, definition, seed, {}) as ledger:
         ledger.append(HarnessOpened(root=root and _printable(root), options=options), operator())

@@ -45,8 +45,9 @@ class Images:
         self._site = Site(context.engine, context.settings, progress, context.limits, context.state.grants())
         self._builder = ImageBuilder(self._site)
         sandbox, needs = context.definition.sandbox, Needs(context)
+        python = needs.python or needs.python_like(self._locked.get("submission", {}).get("python", ""))
         self._common = [
-            *(steps.other_python(needs.python) if needs.python else ()),
+            *(steps.other_python(python) if python else ()),
             *steps.packages([], needs.science, []),
             *steps.packages(
                 sandbox.packages.apt, [*sandbox.packages.pip, *needs.from_grader], sandbox.allow_hosts

@@ -57,6 +57,11 @@ class Needs:
         wanted = pinned[1] if pinned else next(fitting, _BASE_PYTHON)
         return None if wanted == _BASE_PYTHON else wanted
 
+    def python_like(self, locked: str) -> str | None:
+        """For a run that was made on another operator's base image."""
+        minor = locked.rpartition(".")[0]
+        return minor if minor in _PYTHONS[1:] and not self._definition.base_image else None
+
     @cached_property
     def science(self) -> tuple[str, ...]:
         """CORAL came with these. A task that lists its own packages is not one that relies on that."""

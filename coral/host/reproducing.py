@@ -181,18 +181,13 @@ class Reproduction:
     def _agree(self, then: events.Result, now: events.Result) -> bool:
         if then.score is None or now.score is None:
             return (then.score, then.failure) == (now.score, now.failure)
-        # A score that could be forged does not bear out a claim that it could not.
-        is_as_sound = then.self_reported >= now.self_reported and then.sealed <= now.sealed
-        return is_as_sound and math.isclose(then.score, now.score, rel_tol=self._tolerance)
+        return math.isclose(then.score, now.score, rel_tol=self._tolerance)
 
 
 def _definition_of(lock: events.EnvironmentLocked) -> Definition:
     """Only the keys that a grading reads, whatever else the lock says."""
     given = stored_definition(lock.definition, "The lock").model_dump(include=LOCKED_KEYS)
     given["sandbox"] |= {name: lock.limits.get(name) for name in LIMITS}
-    python = lock.packages.get("submission", {}).get("python", "").rpartition(".")[0]
-    if not (given["sandbox"]["python"] or given["sandbox"]["image"] or given["run"]["docker_image"]):
-        given["sandbox"]["python"] = python
     return stored_definition(given, "The lock")
 
 

@@ -206,7 +206,7 @@ class TurnRecorded(Event):
     """If not, its inputs may never have been read, and are delivered again."""
     seconds: Shown[float]
     upstream_status: Maybe[int] = None
-    """Set if it failed because the model's server was down, busy or refused the operator's key."""
+    """Set if it failed because the model's server was down or busy."""
 
     # The rest are a swarm's.
     began_after: Maybe[int] = None

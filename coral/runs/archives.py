@@ -154,7 +154,7 @@ def _digest(archive: zipfile.ZipFile, name: str) -> str:
 
 def _lines(file: IO[bytes]) -> Iterator[str]:
     while line := file.readline(MAX_EVENT):
-        if len(line) == MAX_EVENT:
+        if len(line) >= MAX_EVENT:
             raise _Fault(f"{LEDGER}: an event is over the limit of {format_size(MAX_EVENT)}")
         yield line.removesuffix(b"\n").decode(errors="replace")
 

@@ -223,7 +223,7 @@ def _mean(values: Sequence[float | None]) -> Estimate | None:
     if not (known := [value for value in values if value is not None]):
         return None
     ends = intervals.of_mean(known)
-    return {"value": intervals.mean(known), "interval": ends and list(ends), "runs": len(known)}
+    return {"value": intervals.mean(known), "interval": [*ends] if ends else None, "runs": len(known)}
 
 
 def _curve(outcomes: Sequence[_Outcome], axis: str) -> list[tuple[float, Estimate]]:

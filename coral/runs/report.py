@@ -52,7 +52,8 @@ def provenance(more: Mapping[str, Any]) -> dict[str, str]:
     spent += [format_size(used["peak_memory"])] if "peak_memory" in used else []
     return {
         "Made by": " ".join(filter(None, map(more["harness"].get, ("name", "version", "model", "effort")))),
-        "Grading": f"{', '.join(spent)}; limits of {limits['cpus']:g} CPUs and {format_size(limits['memory'])}",
+        "Grading": ", ".join(spent),
+        "Limits": f"{limits['cpus']:g} CPUs, {format_size(limits['memory'])} of memory",
         "Seeds": " ".join(map(str, more["random_seeds"])),
         "Inputs": "\n".join(
             f"{digest.removeprefix('sha256:')[:SHORT]}  {name}"

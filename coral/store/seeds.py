@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import os
 import re
 import shutil
@@ -98,6 +100,45 @@ def import_seed(
     return commit
 
 
+def import_checkout(store: GitStore, folder: Path | None, excluded: Callable[[Path], bool]) -> str:
+    """Commits a folder's files as they are now. If it is part of a repository, those that Git would add."""
+
+    def fill(git: Git, writer: _ImportScript, scratch: Path) -> None:
+        if not folder:
+            return
+        tracked, options = [], []
+        top = next((each for each in (folder, *folder.parents) if Repository.at(each)), None)
+        if top and (repository := Repository.at(top)):
+            tracked = _tracked_files(scratch, repository, top, folder)
+            # A repository that tracks nothing here, such as one of dotfiles, has no say.
+            if tracked or top == folder:
+                rules = repository.common / "info/exclude"
+                options = [f"--work-tree={top}", *[f"--exclude-from={rules}"] * rules.is_file()]
+        for path in dict.fromkeys((*_loose_files(git, folder, excluded, *options), *tracked)):
+            if not excluded(folder / path):
+                writer.add_file(path, folder / path)
+
+    store.set_ref("heads/seed", commit := _import(store, fill))
+    return commit
+
+
+def _tracked_files(scratch: Path, repository: Repository, top: Path, folder: Path) -> list[str]:
+    """An index can name any path, so none is taken that leads through a link."""
+    git, names = Git(scratch, GIT_INDEX_FILE=str(repository.head.with_name("index"))), []
+    with contextlib.suppress(GitError):
+        listing = git.run(f"--work-tree={top}", "ls-files", "-z", cwd=folder, bound=LISTING)
+        names = os.fsdecode(listing).split("\0")[:-1]
+    is_plain = functools.cache(lambda inner: inner.resolve() == inner)
+    return [
+        name
+        for name in names
+        if is_storable(name)
+        and is_plain((path := folder / name).parent)
+        and os.path.lexists(path)
+        and path.name != ".env"
+    ]
+
+
 def workspace_files(folder: Path, within: str = "") -> Iterator[str]:
     """Those of an agent's seed, which may hold nothing but files and folders."""
     for entry in sorted(os.scandir(folder / within), key=lambda entry: entry.name):
@@ -159,11 +200,11 @@ def _committed_files(git: Git, commit: str, repo: Path) -> Iterator[tuple[str, s
         ) from error
 
 
-def _loose_files(git: Git, folder: Path, excluded: Callable[[Path], bool]) -> Iterator[str]:
+def _loose_files(
+    git: Git, folder: Path, excluded: Callable[[Path], bool], tree: str = "--work-tree=.", *rules: str
+) -> Iterator[str]:
     ignored = [f"--exclude={name}" for name in _IGNORED]
-    listing = git.run(
-        "--work-tree=.", "ls-files", "-z", "--others", "--exclude-standard", *ignored, cwd=folder
-    )
+    listing = git.run(tree, "ls-files", "-z", "--others", "--exclude-standard", *rules, *ignored, cwd=folder)
     for path in os.fsdecode(listing).split("\0")[:-1]:
         if excluded(folder / path):
             continue

@@ -8,6 +8,7 @@ import time
 
 from playwright.sync_api import expect
 
+from coral import api
 from coral.api import Run
 from tests.dashboards import Dashboard, pages_of
 from tests.lab import eventually
@@ -301,3 +302,41 @@ def test_a_served_harness_is_listed_and_its_tool_calls_are_decided(lab, page):
     assert rest(one)["messages"][2]["content"] == "This call was denied: Not that"
     press(page, "Trajectory")
     expect(page.locator(".steps")).to_contain_text("Wrote")
+
+
+def test_a_benchmark_and_an_archive_are_shown(lab, page):
+    climb = 'for n in 2 $((RANDOM + 3)); do echo $n > value.txt; coral eval -m "$(cat title)"; done'
+    lab.task(
+        files={"seed/title": HOSTILE},
+        agent=climb,
+        run={"stop": {"max_real_attempts": 2}},
+        at=lab.folder / "t",
+    )
+    name = HOSTILE[:58]
+    suite = {
+        "tasks": [{"path": "t", "threshold": 3}],
+        "repeats": 2,
+        "concurrency": 2,
+        "configurations": {name: {}, "two": {}},
+    }
+    (lab.folder / "suite.yaml").write_text(json.dumps(suite))
+    lab.coral("bench", "suite.yaml", "--out", "elsewhere")
+    page.goto(Dashboard(lab.spawn("ui", "elsewhere")).url)
+    expect(page.locator(".series .band")).to_have_count(2)
+    expect(page.locator("tbody tr").first).to_contain_text(name)
+    press(page, "Attempts")
+    expect(page.locator(".chart text").last).to_have_text("2")
+    with page.expect_download() as download:
+        press(page, "Download as CSV")
+    assert download.value.path().read_text().count("\n") == 3
+    page.locator("summary").click()
+    page.locator("a.chip").last.click()
+    expect(page.locator("#best")).to_be_visible()
+
+    lab.coral("attest", "--run", "elsewhere/t--two--1", "-o", "one.coral")
+    dashboard = Dashboard(server := lab.spawn("ui", "one.coral", env={"TMPDIR": str(lab.folder)}))
+    with api.open_run(lab.folder / "one.coral") as run:
+        assert check_every_page(page, dashboard, run.folder.path) > 2
+    expect(page.locator("header .badge")).to_have_text("archived")
+    server.terminate(), server.wait()
+    assert not list(lab.folder.glob("coral-*"))

@@ -162,6 +162,7 @@ GREEDY = {
     "grader.trust_submission": "true",
     "grader.parallel.max_workers": "50",
     "grader.private": "[../outside]",
+    "grader.holdout.private": "[../outside]",
     "agents.count": "50",
     "workspace.repo_path": "../outside",
     "workspace.data": "[inside/../../outside]",

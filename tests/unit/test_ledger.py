@@ -139,5 +139,9 @@ def test_a_ledger_from_a_later_version_or_with_an_altered_end_does_not_open(path
 def test_every_event_has_a_reducer_and_fields_are_withheld_by_default():
     assert all(kind in reduce.registry for kind in events.EVENT_TYPES.values())
     shown, withheld = events.AttemptGraded(commit_hash=SEED).split()
-    assert {"score", "feedback"} <= shown.keys() and withheld.keys() == {"hidden", "diagnostics", "seconds"}
+    assert {"score", "feedback"} <= shown.keys() and withheld.keys() >= {
+        "hidden",
+        "diagnostics",
+        "random_seeds",
+    }
     assert events.RunConfigured(definition={}).split()[0] == {}

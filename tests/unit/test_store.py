@@ -9,7 +9,7 @@ import pytest
 from coral.errors import CoralError, Refused
 from coral.store.git import make_bare_repository
 from coral.store.repository import EMPTY_TREE, GitStore
-from coral.store.seeds import import_seed
+from coral.store.seeds import import_checkout, import_seed
 from tests.lab import git, write_files
 
 COMMIT, TREE, BLOB = 1, 2, 3
@@ -164,10 +164,10 @@ def test_a_lost_commit_or_altered_object_is_a_fault(store):
     blob = pack.add(BLOB, b"true")
     commit = pack.commit(pack.tree(b"100644", blob, [b"f"]))
     pack.offer(store, commit)
-    assert "not in the store" in next(store.faults(["1" * 40]))
+    assert "not in the store" in next(store.faults(["1" * 40]))[1]
     stored = store.path / "objects" / blob.hex()[:2] / blob.hex()[2:]
     stored.unlink(), stored.write_bytes(zlib.compress(b"blob 4\0fake"))
-    assert blob.hex()[2:] in next(store.faults([commit.hex()]))
+    assert blob.hex()[2:] in next(store.faults([commit.hex()]))[1]
 
 
 def test_a_commit_cannot_name_what_only_another_scope_has(store, tmp_path):
@@ -178,3 +178,20 @@ def test_a_commit_cannot_name_what_only_another_scope_has(store, tmp_path):
     with pytest.raises(Refused):
         thief.offer(island, commit, also=store)
     thief.offer(store, commit)
+
+
+def test_a_checkout_is_copied_as_git_would_add_it(tmp_path):
+    top, names = tmp_path / "top", ("kept.log", "new.log", "secret.key", "new.txt", "gone", "moved/key")
+    write_files(
+        top, {f"part/{name}": "x" for name in names} | {".gitignore": "*.log\nother\n", "other/a": "x"}
+    )
+    git(top, "init"), git(top, "add", "-f", "part/kept.log", "part/gone", "part/moved")
+    write_files(top, {".git/info/exclude": "*.key\n"})
+    (top / "part/gone").unlink()
+    (top / "part/moved").rename(tmp_path / "outside")
+    (top / "part/moved").symlink_to(tmp_path / "outside")
+    make_bare_repository(tmp_path / "store")
+    store = GitStore(tmp_path / "store")
+    for folder, expected in (("part", ["kept.log", "moved", "new.txt"]), ("other", ["a"])):
+        commit = import_checkout(store, top / folder, lambda _: False)
+        assert [change.path for change in store.changes(EMPTY_TREE, commit)] == expected

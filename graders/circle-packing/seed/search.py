@@ -134,7 +134,8 @@ def main() -> None:
         Path("solution.py").write_text(f"def pack():\n    return [\n{rows}    ]\n")
         if result := coral("eval", "-m", f"Found by {how}"):
             note += f" Submitted as {result['commit_hash'][:12]}."
-    with Path(os.environ["CORAL_PUBLIC"], "notes", f"{AGENT}.md").open("a") as notes:
+    shared = Path(os.environ["CORAL_PUBLIC"], "notes")
+    with ((shared if os.access(shared, os.W_OK) else Path.home()) / f"{AGENT}.md").open("a") as notes:
         print(note, file=notes)
 
 
