@@ -39,7 +39,8 @@ def comparison(folder: Folder, threshold: FiniteFloat | None = None) -> list[Com
 
 @router.get("/benches/{key}/table.csv", include_in_schema=False)
 def as_csv(folder: Folder, threshold: FiniteFloat | None = None) -> Response:
-    return Response(comparison_text.as_csv(compare([folder], threshold)), media_type="text/csv")
+    text = comparison_text.as_csv(compare([folder], threshold))
+    return Response(text, media_type="text/csv", headers={"Content-Disposition": "attachment"})
 
 
 @router.get("/benches/{key}", include_in_schema=False)
