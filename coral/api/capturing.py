@@ -18,7 +18,7 @@ from coral.text import one_line
 
 
 def capture(run: Run, monitor: int, seconds: float, frames: int | None) -> None:
-    run.plugin("screen")
+    run.plugin("screen", diff=False)
     try:
         with mss.MSS() as display:
             if monitor >= len(display.monitors):

@@ -14,7 +14,7 @@ class Conversation:
     def __init__(self, run: Run, name: str) -> None:
         self._run = run
         self._name = name
-        self._listeners = run.plugin("chat")["ingressTo"]
+        self._listeners = run.plugin("chat", diff=False)["ingressTo"]
         self._seen: set[str] = set()
         self._read_to = run.state.last_seq()
 

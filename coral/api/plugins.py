@@ -46,13 +46,13 @@ class PluginAccess(Evidence):
             for plugin in lineage.active().definition["plugins"]
         ]
 
-    def plugin(self, plugin_id: str) -> dict[str, Any]:
+    def plugin(self, plugin_id: str, *, diff: bool = True) -> dict[str, Any]:
         """With the diff from its pin to its draft, and the end of what its runtime printed."""
         self._require_plugin(plugin_id)
         found = next(each for each in self.plugins() if each["id"] == plugin_id)
         printed, _ = last_entries(self.folder.plugins / plugin_id / "log.jsonl", None, 8000)
-        diff = self.diff(found["commit"], found["draftCommit"])
-        return {**found, "diff": diff, "log": "".join(entry["text"] for entry in printed)[-8000:]}
+        patch = self.diff(found["commit"], found["draftCommit"]) if diff else ""
+        return {**found, "diff": patch, "log": "".join(entry["text"] for entry in printed)[-8000:]}
 
     def input_key(self, plugin_id: str) -> str:
         """It lets its holder hand this plugin input, and do nothing else. It lasts as long as the run."""

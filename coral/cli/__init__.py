@@ -2,86 +2,50 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import sqlite3
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import coral
 from coral import faults
-from coral.cli import (
-    benching,
-    bindings,
-    evidence,
-    evolving,
-    plugins,
-    reading,
-    research,
-    running,
-    serving,
-    steering,
-    upkeep,
-)
 from coral.errors import CoralError
 from coral.text import inert
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-
-_PANELS = {
-    "Make and run": (
-        running.demo,
-        running.init,
-        running.inspect,
-        running.validate,
-        running.start,
-        running.create,
-        running.resume,
-        serving.serve,
-    ),
-    "Steer": (steering.send, research.heartbeat, serving.calls, steering.restart, steering.stop),
-    "Evolve a swarm": (
-        evolving.proposals,
-        evolving.propose,
-        evolving.fork,
-        evolving.approve,
-        evolving.deny,
-        evolving.snapshot,
-    ),
-    "Plugins": (plugins.plugins, plugins.chat, plugins.screen),
-    "Read": (
-        reading.ui,
-        reading.status,
-        reading.log,
-        reading.show,
-        reading.logs,
-        research.notes,
-        research.skills,
-        reading.events,
-        reading.runs,
-        reading.export,
-    ),
-    "Check and correct": (
-        evidence.verify,
-        evidence.attest,
-        evidence.reproduce,
-        evidence.key,
-        evidence.regrade,
-        evidence.invalidate,
-        evidence.holdout,
-        evidence.backup,
-    ),
-    "Benchmark": (benching.bench, benching.compare),
-    "This host": (upkeep.doctor, upkeep.prune, upkeep.skill),
+# By the panel of the help that lists them, and then by their modules. With no panel they are hidden.
+_COMMANDS = {
+    "Make and run": {"running": "demo init inspect validate start create resume", "serving": "serve"},
+    "Steer": {"steering": "send restart stop", "research": "heartbeat", "serving": "calls"},
+    "Evolve a swarm": {"evolving": "proposals propose fork approve deny snapshot"},
+    "Plugins": {"plugins": "plugins chat screen"},
+    "Read": {"reading": "ui status log show logs events runs export", "research": "notes skills"},
+    "Check and correct": {"evidence": "verify attest reproduce key regrade invalidate holdout backup"},
+    "Benchmark": {"benching": "bench compare"},
+    "This host": {"upkeep": "doctor prune skill", "bindings": "setup agents"},
+    "": {"reading": "attempt attempts"},
 }
-for _panel, _commands in _PANELS.items():
-    for _command in _commands:
-        app.command(rich_help_panel=_panel)(_command)
-app.add_typer(bindings.setup, name="setup", rich_help_panel="This host")
-app.add_typer(bindings.agents, name="agents", rich_help_panel="This host")
-app.command("attempt", hidden=True)(reading.show)
-app.command(hidden=True)(reading.attempts)
+
+
+def make_app(only: str = "") -> typer.Typer:
+    """With just that command, if it is one, since Typer prepares all before it looks at the arguments."""
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(_root)
+    listed = [
+        (panel, module, name)
+        for panel, modules in _COMMANDS.items()
+        for module, names in modules.items()
+        for name in names.split()
+    ]
+    for panel, module, name in [each for each in listed if each[2] == only] or listed:
+        command: Any = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name, rich_help_panel=panel)
+        else:
+            app.command(name, rich_help_panel=panel, hidden=not panel)(command)
+    return app
 
 
 def _print_version(wanted: bool) -> None:
@@ -90,7 +54,6 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _root(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
@@ -101,13 +64,8 @@ def _root(
 
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    # Typer prepares every command's options before it looks at the arguments.
-    if named := [
-        each for each in app.registered_commands if sys.argv[1:2] == [getattr(each.callback, "__name__", "")]
-    ]:
-        app.registered_commands, app.registered_groups = named, []
     try:
-        app(prog_name="coral")
+        make_app(*sys.argv[1:2])(prog_name="coral")
     except BrokenPipeError:
         os._exit(141)
     except (CoralError, OSError, sqlite3.Error) as error:

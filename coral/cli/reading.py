@@ -80,9 +80,12 @@ def show(
             commit = found.commit(hash, diff=diff or bool(path), path=path)
             print(report.as_json(commit) if json else swarm_text.commit_text(commit))
             return
-        attempt = found.attempt(hash)
-        details = found.details(attempt, diff=diff or bool(path), path=path)
-    print(report.as_json({**vars(attempt), **details}) if json else report.attempt_text(attempt, details))
+        shown = found.attempt(hash)
+        details = found.details(shown, diff=diff or bool(path), path=path)
+    print(report.as_json({**vars(shown), **details}) if json else report.attempt_text(shown, details))
+
+
+attempt = show
 
 
 def logs(

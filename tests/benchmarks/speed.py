@@ -8,7 +8,6 @@ import shutil
 import statistics
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -19,11 +18,11 @@ from playwright.sync_api import sync_playwright
 
 from coral.api import Run
 from coral.runs.trajectory import TrajectoryWriter
-from coral.text import count, table
+from coral.text import count
 from tests.benchmarks.growth import grow, grow_swarm
 from tests.benchmarks.streams import time_first_byte
 from tests.dashboards import Dashboard, pages_of
-from tests.lab import Lab, eventually
+from tests.lab import eventually
 from tests.models import Calls, Say, model_server
 from tests.plugins import IDLE, deploy, plugin
 from tests.rest import Server
@@ -345,7 +344,7 @@ def cpu_seconds(pid):
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
-def bench_idle(run):
+def measure_idle(run):
     run.coral("stop")
     run.resume("agents.count=8", "agents.runtime_options.command=[sleep, '600']")
     time.sleep(3)
@@ -409,7 +408,7 @@ def bench_grown(lab):
         ).json
         record(f"an agent's log at {attempts:,} attempts", spent, "ms", floor, "150 ms", spent <= 150)
         if attempts == 10_000:
-            bench_idle(run)
+            measure_idle(run)
     run.coral("stop")
     spent, memory = json.loads(subprocess.check_output([sys.executable, "-c", OPEN, run.path]))
     record(
@@ -473,32 +472,3 @@ def bench_watched(lab):
                 spent.append(time_evals(run, 0.5, 15)[0])
     floor, spent = map(statistics.median, rounds.values())
     record("eval with the dashboard open in Chromium", spent, "ms", floor, "1.1x", spent <= 1.1 * floor)
-
-
-def main():
-    benches = {
-        "eval": bench_eval,
-        "turn": bench_turn,
-        "plugins": bench_plugins,
-        "builtin": bench_builtin,
-        "serve": bench_serve,
-        "call": bench_call,
-        "rate": bench_rate,
-        "start": bench_start,
-        "gateway": bench_gateway,
-        "notes": bench_notes,
-        "grown": bench_grown,
-        "pages": bench_pages,
-        "watched": bench_watched,
-    }
-    for name in sys.argv[1:] or benches:
-        with (
-            tempfile.TemporaryDirectory() as scratch,
-            contextlib.closing(Lab(Path(scratch), Path(scratch, "cache"))) as lab,
-        ):
-            benches[name](lab)
-    print(table(("MEASURE", "MEDIAN", "FLOOR", "RATIO", "TARGET", ""), rows))
-
-
-if __name__ == "__main__":
-    main()
