@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import os
 import sqlite3
@@ -63,6 +64,7 @@ def _root(
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # By default, collecting takes a tenth of the time that imports do.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         make_app(*sys.argv[1:2])(prog_name="coral")

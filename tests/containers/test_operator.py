@@ -18,7 +18,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from coral.cli import app
+from coral.cli import make_app
 from tests.lab import ROOT, eventually, write_files
 from tests.models import model_server
 
@@ -233,5 +233,5 @@ def test_the_assistants_skill_installs_for_both_clis_and_names_real_commands(lab
     )
     assert first == second and first.startswith("---\nname: coral\n")
     assert set(re.findall(r"`coral (\w+)", first)) <= {
-        command.callback.__name__ for command in app.registered_commands
+        command.name for command in make_app().registered_commands
     }
