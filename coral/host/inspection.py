@@ -71,5 +71,5 @@ def _common(blueprint: Blueprint, places: Places | None) -> dict[str, Any]:
             for agent_id, harness in harnesses_of(definition).items()
         ],
         "packages": [*definition.sandbox.packages.apt, *definition.sandbox.packages.pip],
-        "requests": {request.name: request.purpose for request in requests},
+        "requests": {each.name: each.purpose + "; optional" * each.is_optional for each in requests},
     }

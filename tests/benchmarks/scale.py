@@ -10,7 +10,7 @@ from pathlib import Path
 import docker
 
 from tests.benchmarks.growth import grow
-from tests.benchmarks.speed import CALLS, NO_OP, SOLUTION, median_ms, record, time_evals
+from tests.benchmarks.speed import CALLS, NO_OP, SOLUTION, TIMER, median_ms, record
 from tests.dashboards import Dashboard
 from tests.lab import eventually
 from tests.models import Calls, Say, model_server
@@ -81,7 +81,8 @@ def bench_seed(lab):
         starting = seconds_for(
             lambda runs=runs, task=task: runs.append(lab.start(task)) or runs[0].sh("true")
         )
-        measured.append((starting, time_evals(runs[0], count / 5000, 5)[0] / 1000))
+        script = f"print(statistics.median(list(evals(6, {count / 5000}))[1:]) / 1000)"
+        measured.append((starting, runs[0].python(TIMER + script).json))
         runs[0].coral("stop")
     for title, small, large in zip(("start", "eval by call"), *measured, strict=True):
         record_growth(f"{title} with 50,000 files (floor: 5,000)", small, large)
