@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +20,25 @@ _TAG = "tag:yaml.org,2002:"
 
 
 class _Loader(yaml.SafeLoader):
-    pass
+    def __init__(self, text: bytes, source: str, max_values: int) -> None:
+        super().__init__(text)
+        self._source, self._max_values, self._values = source, max_values, 0
+
+    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+        """Counts as it goes, since a node takes hundreds of times the bytes of its text."""
+        self._values += 1
+        if self._values > self._max_values:
+            raise CoralError(f"{self._source} is over the limit of {self._max_values:,} values.")
+        return super().compose_node(parent, index)
 
 
 # YAML 1.1 would read 1e-6 as text, and 2027-01-02 as a date, which JSON cannot carry to a grader.
 _Loader.add_implicit_resolver(
-    _TAG + "float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), "-+0123456789."
+    _TAG + "float", re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)[eE][-+]?\d+$"), "-+0123456789."
 )
 _Loader.add_constructor(_TAG + "timestamp", lambda _, node: node.value)
+# It would also read 0300 as 192, and 1:30 as 90. These stay text, and a key that takes a number reads that.
+_OTHER_BASE = re.compile(r"[-+]?0[\d_]+\Z|.*:", re.DOTALL)
 
 
 def parse_file(path: Path) -> tuple[Any, dict[Key, int]]:
@@ -39,19 +50,25 @@ def parse(text: bytes, source: str, max_values: int = MAX_VALUES) -> tuple[Any, 
     if len(text) > MAX_BYTES:
         raise CoralError(f"{source} is over the limit of 1 MiB. Put large inputs in files of their own.")
     try:
-        loader = _Loader(text)
+        loader = _Loader(text, source, max_values)
         root = loader.get_single_node()
         reader = _Reader(loader, source, max_values)
         return (None if root is None else reader.read(root, ())), reader.lines
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         fix = "Indent with spaces." if "\\t" in str(error.problem) else "Check its indentation and quotes."
+        if "escape" in str(error.problem):
+            fix = "Put text with backslashes, such as a Windows path, in single quotes."
         if odd := re.search(rb"(?m)^[ \w-]*:?\xc2\xa0", text):
             line, fix = text[: odd.end()].count(b"\n") + 1, "Replace its no-break spaces with plain ones."
         raise CoralError(f"{source}:{line}: this is not valid YAML: {error.problem}. {fix}") from error
     except yaml.reader.ReaderError as error:
         line = text[: error.position].count(b"\n") + 1
         raise CoralError(f"{source}:{line}: this is not text ({error.reason}). Save it as UTF-8.") from error
+    except (ValueError, OverflowError) as error:  # The scanner does not check the range of `\U` or `%YAML`.
+        raise CoralError(
+            f"{source}:{loader.line + 1}: an escape or a version here is out of range."
+        ) from error
     except RecursionError as error:
         raise CoralError(f"{source} is nested more than {MAX_DEPTH} deep.") from error
 
@@ -71,16 +88,16 @@ class _Reader:
             return [self.read(item, (*key, index)) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
             return self._read_mapping(node, key)
+        if node.tag in (_TAG + "int", _TAG + "float") and _OTHER_BASE.match(node.value):
+            return node.value
         try:
             value = self._loader.construct_object(node)
         except (ValueError, LookupError) as error:
             raise self._fault(node, "this value cannot be read. Put it in quotes") from error
         if not isinstance(value, (str, int, float, type(None))) or (
-            isinstance(value, float) and not math.isfinite(value)
+            isinstance(value, (int, float)) and not abs(value) <= sys.float_info.max
         ):
             raise self._fault(node, "only text and finite numbers can be values. Put it in quotes")
-        if isinstance(value, str) and re.search("[\0\ud800-\udfff]", value):
-            raise self._fault(node, "this text has an escape that is no character")
         return value
 
     def _read_mapping(self, node: yaml.MappingNode, key: Key) -> dict[str, Any]:
@@ -106,10 +123,13 @@ class _Reader:
 
     def _spend(self, node: yaml.Node, depth: int) -> None:
         self._values += 1
-        self._characters += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
+        text = node.value if isinstance(node, yaml.ScalarNode) else ""
+        self._characters += len(text)
         if self._values > self._max_values or self._characters > MAX_BYTES or depth > MAX_DEPTH:
             limits = f"{self._max_values:,} values, 1 MiB or {MAX_DEPTH} levels"
             raise self._fault(node, f"with its aliases expanded, the file is over the limit of {limits}")
+        if re.search("[\0\ud800-\udfff]", text):
+            raise self._fault(node, "this text has an escape that is no character")
 
     def _fault(self, node: yaml.Node, problem: str) -> CoralError:
         return CoralError(f"{self._source}:{node.start_mark.line + 1}: {problem}.")
