@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import re
 import shutil
 import tempfile
@@ -10,8 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from coral.errors import CoralError
-from coral.store.git import CONTENT, LISTING, Git, GitError, make_bare_repository
+from coral.errors import CoralError, Refused
+from coral.store import packs
+from coral.store.git import CONTENT, Git, GitError, make_bare_repository
 from coral.store.repository import EMPTY_TREE, GitStore
 from coral.text import format_size, one_line
 
@@ -37,14 +39,13 @@ def opened_bundle(path: Path, commit: str) -> Iterator[GitStore]:
         make_bare_repository(Path(scratch))
         store = GitStore(Path(scratch))
         try:
+            for count, total in enumerate(itertools.accumulate(size for _, size in packs.objects(pack)), 1):
+                if total > _MAX_UNPACKED or count > packs.MAX_OBJECTS:
+                    limits = f"{format_size(_MAX_UNPACKED)} or {packs.MAX_OBJECTS:,} objects"
+                    raise CoralError(f"{path} expands to more than {limits}.")
             store.git.run("index-pack", "--stdin", "--strict", feed=pack, bound=CONTENT)
-            sizes = store.git.run(
-                "cat-file", "--batch-all-objects", "--batch-check=%(objectsize)", bound=LISTING
-            )
-        except GitError as error:
+        except (GitError, Refused) as error:
             raise CoralError(f"{path} is damaged or incomplete: {one_line(str(error), 200)}") from error
-        if sum(map(int, sizes.split())) > _MAX_UNPACKED:
-            raise CoralError(f"{path} expands to more than {format_size(_MAX_UNPACKED)}.")
         if store.find_commit(commit) != commit:
             raise CoralError(f"{path} does not hold the pinned commit {commit}.")
         yield store

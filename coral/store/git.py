@@ -111,8 +111,8 @@ class Git:
             )
             process = stack.enter_context(running.proc)
             if bound:
-                resource.prlimit(process.pid, resource.RLIMIT_CPU, (bound.seconds,) * 2)
-                resource.prlimit(process.pid, resource.RLIMIT_DATA, (bound.memory,) * 2)
+                _lower_limit(process.pid, resource.RLIMIT_CPU, bound.seconds)
+                _lower_limit(process.pid, resource.RLIMIT_DATA, bound.memory)
             # Hostile objects can make Git warn without end, and a full pipe would block it.
             errors = bytearray()
             reader = start_thread(_keep_start, process.stderr, errors)
@@ -127,6 +127,12 @@ class Git:
     def run(self, *arguments: str, **options: Any) -> bytes:
         with self.stream(*arguments, **options) as output:
             return output.read()
+
+
+def _lower_limit(pid: int, kind: int, most: int) -> None:
+    """The operator's own `ulimit` may be lower still, and cannot be raised."""
+    own, _ = resource.getrlimit(kind)
+    resource.prlimit(pid, kind, (most if own == resource.RLIM_INFINITY else min(most, own),) * 2)
 
 
 def _keep_start(pipe: IO[bytes], kept: bytearray) -> None:

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -119,11 +120,13 @@ class GitStore:
 
     def unpack(self, pack: IO[bytes], limit: int) -> None:
         """Of someone else's pack, into a store that is thrown away if this raises."""
-        self.git.run("index-pack", "--stdin", "--strict", "--threads=1", feed=pack, bound=CONTENT)
-        listing = ("--batch-all-objects", "--unordered", "--batch-check=%(objectsize)")
-        with self.git.stream("cat-file", *listing, bound=CONTENT) as sizes:
-            if any(int(size) > limit for size in sizes):
+        deadline = time.thread_time() + CONTENT.seconds
+        for _, size in packs.objects(pack):
+            if size > limit:
                 raise Refused(f"It holds a file of more than {format_size(limit)}.")
+            if time.thread_time() > deadline:
+                raise Refused(f"Its commits take more than {CONTENT.seconds} s to expand.")
+        self.git.run("index-pack", "--stdin", "--strict", "--threads=1", feed=pack, bound=CONTENT)
 
     def check_size(self, base: str, commit: str, limit: int) -> None:
         _check_tree(self.git, self.changes(base, commit), limit)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import io
 import os
 import re
 import shutil
@@ -25,6 +26,7 @@ MAX_SEED_FILES = 150_000
 # Left out of plain folders, beside what their .gitignore files name. A .env usually holds keys.
 _IGNORED = ("__pycache__", ".venv", ".env", ".DS_Store")
 _LINK = "120000"
+_CHUNK = 1024**2
 
 
 @dataclass(frozen=True)
@@ -235,20 +237,20 @@ class _ImportScript:
     def add_file(self, path: str, source: Path, executable: bool = False) -> None:
         status = source.lstat()
         if stat.S_ISLNK(status.st_mode):
-            self._add_content(path, _LINK, os.readlink(os.fsencode(source)))
-        elif status.st_size > MAX_SEED_BYTES:
-            raise _too_large()
+            target = os.readlink(os.fsencode(source))
+            self._add_content(path, _LINK, len(target), io.BytesIO(target))
         elif stat.S_ISREG(status.st_mode):
-            self._add_content(
-                path,
-                "100755" if executable or status.st_mode & stat.S_IXUSR else "100644",
-                source.read_bytes(),
-            )
+            mode = "100755" if executable or status.st_mode & stat.S_IXUSR else "100644"
+            with source.open("rb") as content:
+                self._add_content(path, mode, status.st_size, content)
 
-    def _add_content(self, path: str, mode: str, content: bytes) -> None:
-        self.add_blob(path, mode, "inline", len(content))
-        self._file.write(b"data %d\n" % len(content))
-        self._file.write(content)
+    def _add_content(self, path: str, mode: str, size: int, content: IO[bytes]) -> None:
+        self.add_blob(path, mode, "inline", size)
+        self._file.write(b"data %d\n" % size)
+        while size:
+            if not (chunk := content.read(min(size, _CHUNK))):
+                raise CoralError(f"The seed's {path[:200]!r} changed while it was being read. Try again.")
+            size -= self._file.write(chunk)
         self._file.write(b"\n")
 
 
