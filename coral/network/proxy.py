@@ -19,7 +19,7 @@ from coral.sandbox.wire import CHUNK, Wire
 _MAX_HEAD = 64 * 1024
 _MAX_INDEX_PAGE = 64 * 1024**2
 _REQUEST_LINE = re.compile(r"([A-Z]{1,16}) ([!-~]+) HTTP/1\.[01]")
-_HEADER = re.compile(r"([\w-]+):[ \t]*([^\0\r\n]*)")
+_HEADER = re.compile(r"([\w-]+):[ \t]*+([^\0\r\n]*)")
 _HOST_NAME = re.compile(r"[\w.:-]{1,253}")
 _HOP_HEADERS = {"connection", "keep-alive", "proxy-authorization", "proxy-connection", "host"}
 _PASSED_TO_SOURCES = {"accept", "range", "if-range", "user-agent"}
@@ -124,8 +124,7 @@ def _proxy_login(route: Route) -> dict[str, str]:
 def _read_head(stream: Stream) -> tuple[str, SplitResult, list[tuple[str, str]], bytes]:
     data = b""
     while b"\r\n\r\n" not in data:
-        more = stream.read(_MAX_HEAD)
-        if not more or len(data) > _MAX_HEAD:
+        if len(data) >= _MAX_HEAD or not (more := stream.read(_MAX_HEAD - len(data))):
             raise ValueError("its head is incomplete or too long")
         data += more
     head, _, early = data.partition(b"\r\n\r\n")

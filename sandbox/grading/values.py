@@ -62,6 +62,8 @@ def decode(text: bytes, blobs: bytes) -> Any:
     def build(node: dict[str, Any]) -> object:
         nonlocal used
         ((kind, content),) = node.items()
+        if not isinstance(content, list):  # An array of no bytes can have any number of rows.
+            raise TypeError("a list was expected")
         if kind == "tuple":
             return tuple(content)
         if kind == "dict":
