@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ class Binding(Section):
     runtime_options: dict[str, Any] = Field(default_factory=dict)
 
     def assignment(self) -> Assignment:
-        role = self.role_file and str(Path(self.role_file).expanduser().absolute())
+        role = self.role_file and str(Path(os.path.expanduser(self.role_file)).absolute())
         options = {**self.runtime_options, "command": self.command or None, "role_file": role}
         return Assignment(runtime=self.runtime, model=self.model, runtime_options=RuntimeOptions(**options))
 

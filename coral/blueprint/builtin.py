@@ -18,11 +18,15 @@ def _tool(name: str) -> str:
 
 
 _Url = Annotated[str, matching(r"https?://\S+", "an http or https URL")]
+_Tool = Annotated[str, BeforeValidator(lower), AfterValidator(_tool)]
+_Tools = Annotated[list[_Tool] | Literal["all"], BeforeValidator(lower)]
 _Seconds = Annotated[FiniteFloat, Field(gt=0, le=10**7), Number]
 
 
 class BuiltinOptions(Section):
-    adapter: Literal["chat", "messages", "http", "scripted", "mock"] | None = None
+    adapter: (
+        Annotated[Literal["chat", "messages", "http", "scripted", "mock"], BeforeValidator(lower)] | None
+    ) = None
     adapter_url: _Url | None = None
     mock_replies: list[str | dict[str, JsonValue]] | None = None
     instructions: Text | None = None
@@ -36,7 +40,7 @@ class BuiltinOptions(Section):
     allowed_hosts: list[Text] | None = None
     readable_paths: list[Text] | None = None
     writable_paths: list[Text] | None = None
-    allowed_tools: list[Annotated[str, AfterValidator(_tool)]] | Literal["all"] | None = None
+    allowed_tools: _Tools | None = None
     max_output_bytes: Annotated[Count, Field(ge=100, le=1024**2)] | None = None
     max_download_bytes: Count | None = None
     timeout: _Seconds | None = None

@@ -138,6 +138,8 @@ def _apply_overrides(data: dict[str, Any], overrides: Sequence[str], origins: Or
         name, equals, text = word.partition("=")
         if not equals or not re.fullmatch(r"[\w-]+(\.[\w-]+)*", name):
             raise CoralError(f"'{one_line(word)}' is not an override. Write key=value, as in agents.count=4.")
+        if name.count(".") >= yaml_text.MAX_DEPTH:
+            raise CoralError(f"The override {one_line(word)} is nested more than {yaml_text.MAX_DEPTH} deep.")
         value, _ = yaml_text.parse(text.encode(errors="surrogateescape"), f"The override {name}")
         for key, leaf in _leaves(tuple(name.split(".")), value):
             section = data

@@ -54,7 +54,7 @@ class Places:
             data=_by_name(blueprint, "workspace.data", workspace.data),
             skills=_by_name(blueprint, "agents.skills", blueprint.definition.agents.skills),
             extras={source: _real(folder, source) for _, source in extras_of(blueprint.definition.agents)},
-            preset=_real(folder, preset) if preset and preset not in PRESETS else None,
+            preset=_real(folder, preset) if preset and preset.lower() not in PRESETS else None,
             results=_real(Path.cwd(), workspace.results_dir),
             run_dir=_real(Path.cwd(), workspace.run_dir) if workspace.run_dir else None,
         )

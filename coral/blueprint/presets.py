@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +20,10 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 def load(name: str, folder: Path, place: str) -> tuple[dict[str, Any], dict[Key, int]]:
-    if name in PRESETS:
-        return copy.deepcopy(PRESETS[name]), {}
-    path = folder / Path(name).expanduser()
-    if not path.is_file():
+    if name.lower() in PRESETS:
+        return copy.deepcopy(PRESETS[name.lower()]), {}
+    path = folder / os.path.expanduser(name)
+    if not os.path.isfile(path):
         raise CoralError(f"{place}: the preset {name} is not a file, nor one of {', '.join(PRESETS)}.")
     data, lines = yaml_text.parse_file(path)
     if not isinstance(data, dict) or "preset" in data:

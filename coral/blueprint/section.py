@@ -17,6 +17,8 @@ from pydantic import (
     model_validator,
 )
 
+MAX_COMMAND = 100_000
+
 
 def inner_path(path: str) -> str:
     normal = posixpath.normpath(path)
@@ -26,6 +28,8 @@ def inner_path(path: str) -> str:
 
 
 def as_words(value: object) -> object:
+    if isinstance(value, str) and len(value) > MAX_COMMAND:  # The time to split one grows with its square.
+        raise ValueError(f"should have at most {MAX_COMMAND:,} characters; put a script in a file")
     return shlex.split(value) if isinstance(value, str) else value
 
 

@@ -13,10 +13,18 @@ from coral.blueprint.agents import MAX_AGENTS, Assignment, Model, RuntimeOptions
 from coral.blueprint.sandbox import Packages, SandboxSection, Variable
 from coral.blueprint.section import Host, Section, Text, Whole, Word, inner_path, lower, matching
 from coral.harnesses import HARNESSES, canonical_name
+from coral.text import one_line
 
 LISTS = ("agents", "routes", "plugins", "pluginIngress", "tests")
 MAX_TEST_DELIVERIES = 100
 MAX_PLUGINS = 16
+EXPECTABLE = (
+    "communication.sent",
+    "agent.turn.recorded",
+    "agent.workspace.committed",
+    "agent.workspace.restored",
+)
+"""All that can follow from a test's inputs. A Fork cannot propose, and its plugins are read-only."""
 
 # An id names a folder and a Git ref, and `agent/runtime` is the host's own name in the ledger.
 Id = Annotated[
@@ -64,13 +72,13 @@ class Plugin(Entry):
     command: Id
     commit: Annotated[str, matching(r"[0-9a-f]{40}|[0-9a-f]{64}", "40 or 64 lowercase hex digits")]
     exposed_to: list[str] = []
-    mode: Annotated[str, matching(r"[^\0]{0,100}", "a word, such as live")] = ""
+    mode: Annotated[str, BeforeValidator(lower), matching(r"[^\0]{0,100}", "a word, such as live")] = ""
     packages: Packages = Field(default_factory=Packages)
     env: dict[Variable, Annotated[str, matching(r"[^\0]*", "text")]] = {}
     exports: list[Annotated[str, AfterValidator(inner_path)]] = []
     allow_hosts: list[Host] = []
     secrets: list[Variable] = []
-    services: list[Literal["composio"]] = []
+    services: list[Annotated[Literal["composio"], BeforeValidator(lower)]] = []
 
     def runs_as(self, other: Plugin) -> bool:
         """Whether one runtime can serve both."""
@@ -100,13 +108,13 @@ class Message(Entry):
 
 
 class Input(Entry):
-    type: Literal["communication.sent"]
+    type: Annotated[Literal["communication.sent"], BeforeValidator(lower)]
     schema_name: str = Field("", alias="schema")
     data: Message = Field(default_factory=Message)
 
 
 class Expectation(Entry):
-    event_type: Text
+    event_type: Annotated[Text, BeforeValidator(lower)]
 
 
 class Test(Entry):
@@ -177,6 +185,11 @@ class Swarm(Entry):
             if agent_id not in agents:
                 yield f"{place} names the agent {agent_id}, which it does not have."
         for number, test in enumerate(self.tests):
+            if test.expect.event_type not in EXPECTABLE:
+                yield (
+                    f"the test {one_line(test.id)} expects {one_line(test.expect.event_type)}, so it could "
+                    f"never pass. Its eventType should be one of {', '.join(EXPECTABLE)}."
+                )
             for to in (to for event in test.input_events for to in event.data.to):
                 if to in agents:
                     yield f"tests[{number}] sends to {to}. Write it as agent/{to}."

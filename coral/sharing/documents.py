@@ -23,6 +23,7 @@ Finder = Callable[[str], Attempt]
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.{0,4000}?\n)---[ \t]*(\n|\Z)", re.DOTALL)
 _HASH = re.compile(r"(?<![\w.])[0-9a-f]{7,40}(?!\w|\.\d)")
 _MAX_CITED = 20
+_NOT_TEXT = "it is not UTF-8 text; save it as that"
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class Document:
 
     @property
     def title(self) -> str:
+        if "\0" in self.text:  # As all UTF-16 has.
+            return f"({_NOT_TEXT})"
         return self.field("claim") or self.body.lstrip()[:500].partition("\n")[0].lstrip("# ").removeprefix(
             "- "
         )
@@ -63,6 +66,8 @@ class Document:
     def doubts(self, find: Finder) -> Iterator[str]:
         """Where what it claims is not borne out by the ledger."""
         evidence = self.front["evidence"] if isinstance(self.front.get("evidence"), dict) else {}
+        if "\0" in self.text:
+            yield _NOT_TEXT
         if _FRONT_MATTER.match(self.text) and not self.front:
             yield "its front matter is not valid YAML"
         # From the text, since YAML reads a hash such as 1234e56 as a number.
@@ -72,9 +77,8 @@ class Document:
         for prefix in named.values():
             if not _attempt(find, prefix):
                 yield f"there is no attempt {prefix}"
-        if (self.field("status") in ("confirmed", "refuted") or evidence.get("verified")) and not self.cited(
-            find
-        ):
+        claims = self.field("status").lower() in ("confirmed", "refuted") or evidence.get("verified")
+        if claims and not self.cited(find):
             yield "it claims a result, and cites no attempt"
         attempt, claimed = _attempt(find, named.get("attempt", "")), evidence.get("score_delta")
         parent = _attempt(find, attempt.parent_hash or "") if attempt else None
