@@ -24,7 +24,7 @@ class _Loader(yaml.SafeLoader):
         super().__init__(text)
         self._source, self._max_values, self._values = source, max_values, 0
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
         """Counts as it goes, since a node takes hundreds of times the bytes of its text."""
         self._values += 1
         if self._values > self._max_values:
