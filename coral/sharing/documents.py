@@ -41,8 +41,13 @@ class Document:
         return {}
 
     @property
+    def _is_garbled(self) -> bool:
+        """As UTF-16 is, which PowerShell writes."""
+        return "\0" in self.text[:8]
+
+    @property
     def title(self) -> str:
-        if "\0" in self.text:  # As all UTF-16 has.
+        if self._is_garbled:
             return f"({_NOT_TEXT})"
         return self.field("claim") or self.body.lstrip()[:500].partition("\n")[0].lstrip("# ").removeprefix(
             "- "
@@ -66,7 +71,7 @@ class Document:
     def doubts(self, find: Finder) -> Iterator[str]:
         """Where what it claims is not borne out by the ledger."""
         evidence = self.front["evidence"] if isinstance(self.front.get("evidence"), dict) else {}
-        if "\0" in self.text:
+        if self._is_garbled:
             yield _NOT_TEXT
         if _FRONT_MATTER.match(self.text) and not self.front:
             yield "its front matter is not valid YAML"
