@@ -126,11 +126,12 @@ def test_each_stream_gets_its_own_whole_frames_however_the_pipe_splits_them(fram
         assert stream.read(1000) == b"".join(body for kind, body in kept if kind == channel.DATA)
 
 
-@given(st.integers(0, 255), st.integers(0, 2**32 - 1) | st.integers(wire.CHUNK - 1, wire.CHUNK + 1))
+@given(st.integers(0, 7), st.integers(0, 2**32 - 1) | st.integers(wire.CHUNK - 1, wire.CHUNK + 1))
 def test_a_frame_is_judged_by_its_header_alone(kind, size):
-    is_valid = 1 <= kind % 8 <= 5 and size <= 65536
+    is_valid = 1 <= kind <= 5 and size <= 65536
     with contextlib.nullcontext() if is_valid else pytest.raises(wire.Malformed):
-        host_reading(channel.FRAME.pack(kind % 8, 1, size)).pump()
+        (host := host_reading(channel.FRAME.pack(kind, 2, size))).pump()
+        host.shut_down()
 
 
 @given(damaged(b'\0\0\0\0\x14{"op": "op", "n": 1}'), PIECES)
