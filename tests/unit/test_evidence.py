@@ -199,7 +199,7 @@ def test_a_hostile_archive_is_refused_and_writes_nothing_outside(attested, tmp_p
         ({"ledger.jsonl": b"[" * 10**6}, {}, "event 1: it cannot be replayed"),
         ({"ledger.jsonl": b" " * 17 * 1024**2}, {}, "an event is over the limit"),
         ({"ledger.jsonl": b""}, {}, "event 1: the ledger ends"),
-        ({"commits.pack": b"PACK"}, {}, "index-pack failed"),
+        ({"commits.pack": b"PACK"}, {}, "The pack is not valid"),
         (
             {"commits.pack": (empty := b"PACK\0\0\0\2\0\0\0\0") + hashlib.sha1(empty).digest()},
             {},
