@@ -45,7 +45,7 @@ class Harnesses:
         self._settings = load_settings()
         words = words_of(overrides) if isinstance(overrides, Mapping) else overrides
         self._terms, self._progress = Terms(words, self._settings), progress or Progress()
-        self._roots = [Path(root).expanduser().resolve() for root in roots]
+        self._roots = [Path(os.path.expanduser(root)).resolve() for root in roots]
         for root in self._roots:
             if not root.is_dir():
                 raise CoralError(f"There is no folder {root}.")

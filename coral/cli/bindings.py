@@ -1,5 +1,6 @@
 """Commands about the operator's named agent settings."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -51,7 +52,7 @@ def add(
         name = name or typer.prompt("Name", runtime)
     if not name or not runtime:
         raise CoralError("A binding needs --name and --runtime.")
-    role = Path(role_file).expanduser().absolute()
+    role = Path(os.path.expanduser(role_file)).absolute()
     if role_file and not role.is_file():
         raise CoralError(f"There is no file {role}.")
     options = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -52,8 +53,8 @@ def plan_swarm(
         progress.note(
             f"These keys mean nothing, and are dropped: {one_line(', '.join(loaded.dropped), 300)}."
         )
-    run_dir = Path(workspace.run_dir).expanduser().resolve() if workspace.run_dir else None
-    results = Path(workspace.results_dir).expanduser()
+    run_dir = Path(os.path.expanduser(workspace.run_dir)).resolve() if workspace.run_dir else None
+    results = Path(os.path.expanduser(workspace.results_dir))
     # The default may lie in the snapshot's own folder, where a link could lead anywhere.
     if (
         not run_dir

@@ -125,6 +125,7 @@ CREATE TABLE environments (digest TEXT PRIMARY KEY, seq INTEGER NOT NULL);
 CREATE INDEX attempts_by_parent ON attempts (parent_hash, merit DESC);
 CREATE INDEX attempts_by_merit ON attempts (merit DESC, seq, budget_class, agent_id);
 CREATE INDEX attempts_by_class ON attempts (budget_class, merit DESC, seq, agent_id);
+CREATE INDEX attempts_by_words ON attempts (seq, budget_class, agent_id, merit, words);
 CREATE INDEX attempts_by_agent ON attempts (agent_id, seq);
 CREATE INDEX attempts_pending ON attempts (seq) WHERE pending;
 

@@ -253,10 +253,13 @@ class State:
             "instr(words, ?)": search and search.casefold(),
         }
         used = {test: value for test, value in tests.items() if value}
-        # A search must read the rows anyway, which is quickest in their stored order.
-        hint = "NOT INDEXED" if recent or search else ""
+        # A search must read every attempt's words, and this index holds them without the rest.
+        hint = "INDEXED BY attempts_by_words" if search else "NOT INDEXED" if recent else ""
         order = "seq DESC" if recent else "merit DESC, seq"
-        rest = f"{hint} WHERE {' AND '.join(used)} ORDER BY {order} LIMIT ? OFFSET ?"
+        chosen = (
+            f"SELECT seq FROM attempts {hint} WHERE {' AND '.join(used)} ORDER BY {order} LIMIT ? OFFSET ?"
+        )
+        rest = f"WHERE seq IN ({chosen}) ORDER BY {order}"
         return self._attempts(rest, *used.values(), min(count, NEVER), min(skip, NEVER))
 
     def commits_of(self, agent_id: str) -> list[str]:
