@@ -52,7 +52,10 @@ class CursorAgent(Harness):
             case {"type": "system", "subtype": "init"}:
                 yield Step("session", event["session_id"])
             case {"type": "assistant"}:
-                yield Step("text", text_of(event["message"]), partial="timestamp_ms" in event)
+                # Streamed text is sent again whole, before each tool call and at the end.
+                streamed = bool(self.setup.options.get("stream_partial_output"))
+                if not streamed or ("timestamp_ms" in event and "model_call_id" not in event):
+                    yield Step("text", text_of(event["message"]), partial=streamed)
             case {"type": "tool_call", "subtype": subtype, "call_id": id, "tool_call": calls}:
                 name, call = next((name, call) for name, call in calls.items() if isinstance(call, dict))
                 if subtype == "started":
