@@ -12,7 +12,7 @@ class Api:
     provider: str
     fields: frozenset[str]
     client_tools: re.Pattern[str]
-    """Types of tool that the caller runs itself."""
+    """Types of tool that the caller runs itself, or that only search the request's own tools."""
     metered: bool = True
 
 
@@ -29,7 +29,10 @@ MESSAGES = Api(
         "messages system max_tokens stop_sequences thinking output_config output_format context_management "
         "cache_control"
     ),
-    re.compile(r"custom|(bash|text_editor|computer|memory|tool_search_tool_[a-z0-9]+)(_\d+)?"),
+    re.compile(
+        r"custom|(bash|text_editor|computer|memory|tool_search_tool_[a-z0-9]+)(_\d+)?"
+        r"|(computer|browser)_toolset_\d+"
+    ),
 )
 RESPONSES = Api(
     "responses",

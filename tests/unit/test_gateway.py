@@ -81,6 +81,13 @@ def test_what_could_redirect_a_router_or_read_the_operators_files_never_passes()
     assert passed(RESPONSES, True, **fields) == {"model": "m"}
 
 
+def test_anthropics_client_toolsets_pass_and_its_advisor_does_not():
+    own = [{"type": f"{kind}_toolset_20260801"} for kind in ("browser", "computer")]
+    assert (
+        passed(MESSAGES, tools=[*own, {"type": "mcp_toolset"}, {"type": "advisor_20260301"}])["tools"] == own
+    )
+
+
 def test_ordinary_requests_pass_unchanged():
     blocks = [{"type": "tool_use", "input": {"url": URL}}, {"image_url": {"url": "data:image/png;base64,AA"}}]
     fields = {
