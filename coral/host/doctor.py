@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import re
 import shutil
 import subprocess
 import tempfile
@@ -42,11 +43,7 @@ def examine(progress: Progress) -> Iterator[Check]:
         "settings", True, f"{limits} and {format_size(settings.disk)} of disk a sandbox ({settings_file()})"
     )
     git = shutil.which("git")
-    yield Check(
-        "git",
-        bool(git),
-        subprocess.check_output([git, "--version"], text=True).strip() if git else "Install Git.",
-    )
+    yield check_git(subprocess.check_output([git, "--version"], text=True).strip() if git else "No Git")
     free = disk.free_space(Path.cwd())
     yield Check(
         "free disk",
@@ -59,6 +56,7 @@ def examine(progress: Progress) -> Iterator[Check]:
         runtime = settings.runtime or info.get("DefaultRuntime")
         facts = f"{runtime}, cgroup v{info.get('CgroupVersion')}, {info.get('Driver')}"
         yield Check("engine", True, f"Docker {info['ServerVersion']} at {engine.endpoint} ({facts})")
+        yield from check_user_mapping(info.get("SecurityOptions") or [])
         image = ImageBuilder(Site(engine, settings, progress, _PROBED, {})).image(None, [])
         yield Check("image", True, image.id[:19])
         progress.step("Probing a sandbox")
@@ -66,6 +64,21 @@ def examine(progress: Progress) -> Iterator[Check]:
         yield from _probe(engine, Spec("doctor", image, command, _PROBED, scratch=[paths.TEMP]))
     except CoralError as error:
         yield Check("engine", False, str(error))
+
+
+def check_git(found: str) -> Check:
+    version = tuple(map(int, re.findall(r"\d+", found)[:2]))
+    if version < (2, 32):  # An older one ignores GIT_CONFIG_GLOBAL, and would use the operator's settings.
+        return Check("git", False, f"{found}. Install Git 2.38 or later.")
+    return Check("git", True, found + ". Approving a Fork can take 2.38." * (version < (2, 38)))
+
+
+def check_user_mapping(security_options: list[str]) -> Iterator[Check]:
+    """Either mode runs a sandbox under a subordinate uid, which owns none of a run's folders."""
+    for name, mode in (("rootless", "is rootless"), ("userns", "has userns-remap on")):
+        if f"name={name}" in security_options:
+            detail = f"The engine {mode}, so agents cannot write their folders. Set DOCKER_HOST to another."
+            yield Check("user mapping", False, detail)
 
 
 def _probe(engine: Engine, spec: Spec) -> Iterator[Check]:
