@@ -1,5 +1,7 @@
 # Root. Installs coral's own code, last so that a new version reuses every step before it.
 # $1 and $2 are the sandbox's uid and gid: many programs fail for a user who has no name.
+# An earlier step may have left files of another version.
+find /opt/coral/lib -type f | grep -vxFf /opt/coral/library.txt | xargs rm -f
 /opt/coral/python -I -S -m compileall -q -f --invalidation-mode unchecked-hash /opt/coral/lib
 cp /opt/coral/lib/coral/sandbox/agent/client.py /opt/coral/bin/coral
 sed -i "/^[^:]*:[^:]*:$1:/d" /etc/passwd

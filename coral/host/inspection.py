@@ -29,7 +29,11 @@ def _inspect_task(path: Path, overrides: Sequence[str]) -> dict[str, Any]:
         **_common(blueprint, places),
         "grader": definition.grader.loaded or "eval/grader.py",
         "seed": [str(folder) for folder in (places.repo, places.seed) if folder],
-        "private": [*["eval"] * bool(places.eval), *places.private, *places.holdout],
+        "private": [
+            *["eval"] * bool(places.eval),
+            *places.private,
+            *(f"{name} (held out)" for name in places.holdout),
+        ],
         "data": list(places.data),
         "setup": [*definition.workspace.setup, *definition.grader.setup],
     }

@@ -192,6 +192,8 @@ def _without_network(script: str, *arguments: str) -> list[str]:
 
 def _write_files(archive: IO[bytes], step: Step, sources: Sources) -> None:
     contents = dict(steps.library()) if step.sources or step.version else {}
+    if step.version:
+        contents["/opt/coral/library.txt"] = "\n".join(steps.library()).encode()
     if step.sources:
         # The override drops any dependency on `coral`, whatever version it asks for.
         contents |= {paths.CA_BUNDLE: sources.certificates, _OVERRIDES: b"coral ; sys_platform == 'never'\n"}

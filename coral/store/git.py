@@ -75,7 +75,7 @@ class Git:
         self._git_dir = git_dir = git_dir.absolute()
         self._variables = {
             "GIT_DIR": str(git_dir),
-            "GIT_CONFIG_GLOBAL": os.devnull,
+            **dict.fromkeys(("GIT_CONFIG_GLOBAL", "HOME", "XDG_CONFIG_HOME"), os.devnull),
             "GIT_CONFIG_NOSYSTEM": "1",
             "GIT_NO_REPLACE_OBJECTS": "1",
             **variables,
