@@ -29,7 +29,7 @@ def adopt_if_copied(folder: RunFolder) -> None:
     if folder.manifest.exists():
         raise CoralError("An archive can only be read. `coral reproduce` grades its attempts again.")
     with Run(folder.path) as run:
-        if run.state.run().stamp == folder.stamp():
+        if not _is_copied(run):
             return
         _refuse_links(folder)
         if faults := run.verify()["faults"]:
@@ -53,7 +53,7 @@ def check_if_touched(folder: RunFolder) -> None:
 
 
 def refuse_links_if_copied(run: Run) -> None:
-    if run.state.run().stamp != run.folder.stamp():
+    if _is_copied(run):
         _refuse_links(run.folder)
 
 
@@ -69,6 +69,10 @@ def sealed_ledger(folder: RunFolder) -> Iterator[Ledger]:
             with contextlib.closing(ledger):
                 sign_head(folder, ledger.state.run().id, *ledger.head)
             folder.seal.write_text(folder.ledger_stamp())
+
+
+def _is_copied(run: Run) -> bool:
+    return not (stamp := run.folder.stamp()) or stamp != run.state.run().stamp
 
 
 def _refuse_links(folder: RunFolder, inner: str = "") -> None:

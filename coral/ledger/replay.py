@@ -48,7 +48,8 @@ class Replay:
 def replay(path: Path) -> Replay:
     with contextlib.closing(schema.connect(path, "ro")) as stored, contextlib.closing(_empty()) as fresh:
         stored.execute("BEGIN")  # One snapshot, even of a live run.
-        result = _follow(_rows(stored), fresh)
+        faults = _database_faults(stored, fresh)
+        result = Replay(faults=faults) if faults else _follow(_rows(stored), fresh)
         for table in () if result.faults else schema.DERIVED_TABLES:
             width = len(fresh.execute(f"SELECT * FROM {table}").description)
             query = f"SELECT * FROM {table} ORDER BY {'1, 2, 3' if width > 2 else '1, 2'}"
@@ -106,6 +107,17 @@ def _empty(path: Path | str = "") -> sqlite3.Connection:
     database = sqlite3.connect(path)
     database.executescript(f"PRAGMA synchronous = OFF; {schema.SCHEMA}")
     return database
+
+
+def _database_faults(stored: sqlite3.Connection, fresh: sqlite3.Connection) -> list[str]:
+    """With every row right, a trigger could still keep a grant, and an index could hide an attempt."""
+    query = "SELECT type, name, sql FROM sqlite_master"
+    own = set(fresh.execute(query))
+    return [
+        f"the database: its {kind} {name} is not as coral makes it"
+        for kind, name, sql in stored.execute(query)
+        if (kind, name, sql) not in own
+    ] or [f"the database: {said}" for (said,) in stored.execute("PRAGMA integrity_check(1)") if said != "ok"]
 
 
 def _rows(stored: sqlite3.Connection, last: int = schema.NEVER) -> sqlite3.Cursor:

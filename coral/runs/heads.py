@@ -37,6 +37,8 @@ def head_fault(signed: dict[str, Any] | None, state: State) -> str | None:
         return "the signed head: it is missing, or its signature is not valid"
     if seq > (last := state.last_seq()):
         return f"event {last + 1}: the ledger ends before it, though {seq:,} events were signed"
-    if (state.event(max(seq, 0)) or {}).get("hash") != signed.get("head"):
+    if not (event := state.event(max(seq, 0))) or event["hash"] != signed.get("head"):
         return f"event {seq}: it is not the one that was signed, so it or an earlier one was rewritten"
+    if "withheld" in event:  # An outline can claim any hash.
+        return f"event {seq}: it was signed, but its words are withheld, so its hash cannot be checked"
     return None

@@ -5,6 +5,7 @@ import hashlib
 import io
 import json
 import os
+import shutil
 import sqlite3
 import zipfile
 from unittest import mock
@@ -17,9 +18,10 @@ from coral import api, signing
 from coral.blueprint.definition import Definition
 from coral.errors import CoralError
 from coral.host import creation
-from coral.host.adoption import check_if_touched, sealed_ledger
+from coral.host.adoption import adopt_if_copied, check_if_touched, sealed_ledger
 from coral.ledger import events, outlines
 from coral.ledger.chain import canonical, with_identity
+from coral.ledger.replay import rebuild
 from coral.runs.folder import RunFolder
 from coral.sandbox import files
 from coral.store.seeds import import_seed
@@ -238,3 +240,53 @@ def test_events_after_the_signed_head_are_counted_and_fail_a_known_key(tmp_path)
     grow(run.folder.path, 5)
     assert [run.verify()[key] for key in ("ok", "events", "signed_events")] == [True, 16, 14]
     assert run.verify(key=signing.own_key())["faults"][0].startswith("event 15: nobody has signed it")
+
+
+def copied(attested, tmp_path, script=""):
+    shutil.copytree(attested.run.folder.path, tmp_path / "copy")
+    with contextlib.closing(sqlite3.connect(tmp_path / "copy/ledger.sqlite3")) as database:
+        database.executescript(script)
+    return api.Run(tmp_path / "copy")
+
+
+def test_an_outline_cannot_stand_for_the_signed_head(attested, tmp_path):
+    """Its hash can be anything, so it would lend a real signature to a made-up ledger."""
+    folder, envelopes = copied(attested, tmp_path).folder, list(map(json.loads, attested.lines))
+    envelopes[3]["data"]["score"] = 99.0
+    last = {**envelopes[-3], "hash": (head := attested.manifest["head"]), "id": f"event_14_{head[:12]}"}
+    for path in folder.path.glob("ledger.sqlite3*"):
+        path.unlink()
+    assert not rebuild(rechained([*envelopes[:-1], last]), folder.ledger).faults
+    folder.manifest.write_bytes(attested.parts["manifest.json"])
+    (fault,) = api.Run(folder.path).verify(key=attested.manifest["key"])["faults"]
+    assert fault.startswith("event 14: it was signed, but its words are withheld")
+
+
+REDEFINE = "PRAGMA writable_schema = ON; UPDATE sqlite_master SET sql = replace(sql, {!r}, {!r}); "
+REDEFINE += "PRAGMA writable_schema = RESET;"
+
+
+@pytest.mark.parametrize(
+    ("script", "fault"),
+    [
+        ("CREATE TRIGGER keep BEFORE DELETE ON grants BEGIN SELECT RAISE(IGNORE); END", "its trigger keep"),
+        (REDEFINE.format("stamp TEXT NOT NULL", "stamp") + "UPDATE run SET stamp = NULL", "its table run"),
+        (
+            REDEFINE.format("(budget_class, merit DESC,", "(budget_class, merit ASC,")
+            + "REINDEX;"
+            + REDEFINE.format("(budget_class, merit ASC,", "(budget_class, merit DESC,"),
+            "index attempts_by_class",
+        ),
+    ],
+)
+def test_a_copy_whose_database_would_keep_its_grants_or_misrank_is_refused(attested, tmp_path, script, fault):
+    (folder := copied(attested, tmp_path, script).folder).origin.unlink()
+    with pytest.raises(CoralError, match=fault):
+        adopt_if_copied(folder)
+
+
+def test_a_folder_that_passes_for_an_archive_is_checked_before_it_is_reproduced(attested, tmp_path):
+    run = copied(attested, tmp_path, "UPDATE attempts SET shown = json_set(shown, '$.packages', '../..')")
+    run.folder.manifest.write_bytes(attested.parts["manifest.json"])
+    with pytest.raises(CoralError, match="does not verify: table attempts"):
+        run.reproduce()
