@@ -17,6 +17,7 @@ from coral.grading.grader import Grader
 from coral.grading.queue import ACTOR
 from coral.host.images import Images
 from coral.ledger import events
+from coral.ledger.attempt_reducer import HoldoutFinished
 
 
 @contextlib.contextmanager
@@ -48,7 +49,9 @@ def holdout_grader(context: RunContext, images: Images, gateway: Gateway) -> Ite
 
 def grade_held_out(context: RunContext, grader: Grader, commit: str) -> events.Result:
     result = grader.grade(context.state.as_submitted(commit), grader.new_seeds()).result
-    context.ledger.append(events.HoldoutGraded(result=result), ACTOR)
+    with context.ledger.transaction():
+        graded = context.ledger.append(events.HoldoutGraded(result=result), ACTOR)
+        context.ledger.append(HoldoutFinished(), ACTOR, [graded["id"]])
     return result
 
 

@@ -18,6 +18,12 @@ INVALIDATED = "invalidated"
 GRADER_FAULTS = ("grader_error", "invalid_result", "seal_broken", "timeout")
 
 
+class HoldoutFinished(events.Event):
+    """An archive cannot end with an outline, so without this it would leave out a last held-out result."""
+
+    TYPE = "holdout.finished"
+
+
 @reduce.register
 def _(event: events.AttemptSubmitted, envelope: Envelope, db: Connection) -> None:
     attempt = Attempt.from_dict({**event.split()[0], "timestamp": envelope["recordedAt"]})
@@ -73,6 +79,11 @@ def _(event: events.HoldoutGraded, envelope: Envelope, db: Connection) -> None:
     query = "UPDATE attempts SET holdout = ? WHERE commit_hash = ?"
     if not db.execute(query, (envelope["seq"], event.result.commit_hash)).rowcount:
         raise Inconsistent(f"{event.result.commit_hash} is not an attempt")
+
+
+@reduce.register
+def _(event: HoldoutFinished, envelope: Envelope, db: Connection) -> None:
+    """It changes no table."""
 
 
 @reduce.register

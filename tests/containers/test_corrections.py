@@ -144,7 +144,8 @@ def test_the_held_out_grading_is_last_and_nothing_of_it_reaches_agents(lab):
     run.coral("stop")
     assert run.coral("holdout", run.attempts()[-1].commit_hash, "--json").json[0]["score"] == -2.875
     run.coral("attest", "-o", "a")
-    assert "FINAL" not in lab.coral("events", "--run", "a").text
+    archived = lab.coral("events", "--run", "a").text
+    assert "FINAL" not in archived and archived.count('"type":"holdout.graded"') == 2
     again = lab.coral("reproduce", "a", "--task", task, "--json").json
     assert [(each["held_out"], each["now"]["score"]) for each in again["results"]] == [
         (False, 8.125),
