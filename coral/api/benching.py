@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import queue
 import random
 import shutil
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,11 +27,13 @@ from coral.errors import CoralError, Halted
 from coral.host.host import Host
 from coral.host.readiness import check_environment
 from coral.ledger.chain import digest_of
+from coral.ledger.state import State
 from coral.progress import Progress
 from coral.runs import report
-from coral.runs.benches import FINISHED, BenchRecord, CellRecord
+from coral.runs.benches import BenchRecord, CellRecord, has_finished
 from coral.runs.finding import is_bench, slug
 from coral.runs.folder import LEDGER, is_run_folder
+from coral.sandbox.channel import start_thread
 from coral.settings import load_settings
 from coral.spending import Caps, Purse, Spending
 from coral.text import count, format_duration, one_line
@@ -58,7 +60,7 @@ class _Bench:
     def __init__(self, file: Path, folder: Path | str | None, consent: Consent, progress: Progress) -> None:
         self._suite, cells = load_suite(file)
         self._name = self._suite.name or file.stem
-        self.folder = Path(folder or f"results/{slug(self._name)}").resolve()
+        self.folder = Path(folder or _not_a_link(Path("results", slug(self._name)))).resolve()
         self._cells = {cell.key: cell for cell in cells}
         self._settings, self._progress = load_settings(), progress
         self._records: dict[str, CellRecord] = {}
@@ -75,9 +77,9 @@ class _Bench:
             not budget.max_tokens,
         )
         self._purse = Purse(caps, Spending())
-        self._hosts: set[Host] = set()
+        self._hosts: dict[Path, Host] = {}
         self._is_stopping = False
-        self._lock = threading.Lock()
+        self._lock = threading.Condition()
 
     def run(self) -> None:
         if (
@@ -87,7 +89,7 @@ class _Bench:
         ):
             raise CoralError(f"{self.folder} is not empty, and holds no benchmark. Name another with --out.")
         self.folder.mkdir(parents=True, exist_ok=True)
-        with (self.folder / "bench.lock").open("a") as lock:
+        with _not_a_link(self.folder / "bench.lock").open("a") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -95,14 +97,33 @@ class _Bench:
             self._record = self._updated_record()
             waiting = self._unfinished()
             self._progress.note(f"{count(len(waiting), 'run')} to do in {self.folder}")
-            with ThreadPoolExecutor(self._suite.concurrency) as workers:
-                try:
-                    list(workers.map(lambda each: self._run_one(*each), waiting))
-                except BaseException:
-                    self._stop()
-                    raise
+            self._run_all(iter(waiting))
         if (reached := self._purse.reached()) and waiting:
             self._progress.note(f"The benchmark stopped: {reached[1]}. Raise budget.{reached[0]} to go on.")
+
+    def _run_all(self, waiting: Iterator[tuple[Cell, Path]]) -> None:
+        """Not with an executor, which would hold Ctrl-C up for as long as an image takes to build."""
+        ended: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+
+        def work() -> None:
+            try:
+                for cell, path in waiting:
+                    self._run_one(cell, path)
+                ended.put(None)
+            except BaseException as error:
+                ended.put(error)
+
+        try:
+            for _ in [start_thread(work) for _ in range(self._suite.concurrency)]:
+                if error := ended.get():
+                    raise error
+        except BaseException:
+            try:
+                self._progress.note("Stopping. Ctrl-C again stops at once; `coral bench` goes on from here.")
+                self._stop(now=False)
+            finally:
+                self._stop(now=True)
+            raise
 
     def _of_suite(self, suite: Suite) -> Iterator[Request]:
         for setting, value, purpose in (
@@ -140,15 +161,17 @@ class _Bench:
     def _updated_record(self) -> BenchRecord:
         """Repeats and configurations may be added. What has run stays, and counts against the budget."""
         record = BenchRecord.read(self.folder) if is_bench(self.folder) else BenchRecord(name=self._name)
+        for key, old in list(record.cells.items()):  # What was planned but never begun is forgotten.
+            paths = enumerate(record.runs(self.folder, key), 1)
+            old.repeats = max((number for number, path in paths if (path / LEDGER).exists()), default=0)
+            if not old.repeats and key not in self._records:
+                del record.cells[key]
         for key, cell in self._records.items():
-            if (old := record.cells.get(key)) and any(
-                (path / LEDGER).exists() for path in record.runs(self.folder, key)
-            ):
+            if key in record.cells and (old := record.cells[key]).repeats:
                 if old.definition != cell.definition:
                     raise CoralError(
                         f"{one_line(cell.task)}, as {one_line(cell.configuration)}, has changed since "
-                        "its first "
-                        "runs. Give it a new name, or name a new folder with --out."
+                        "its first runs. Give it a new name, or name a new folder with --out."
                     )
                 cell.repeats, cell.failed_starts = max(cell.repeats, old.repeats), old.failed_starts
             record.cells[key] = cell
@@ -160,12 +183,12 @@ class _Bench:
         found = []
         for key in self._record.cells:
             for number, path in enumerate(self._record.runs(self.folder, key)):
-                reason = None
-                if (path / LEDGER).exists():
+                is_done = False
+                if (_not_a_link(path) / LEDGER).exists():
                     with Run(path) as run:
                         self._purse.settle("", run.state.spending("run"))
-                        reason = run.state.run().stop_reason
-                if reason not in FINISHED and key in self._cells and number < self._suite.repeats:
+                        is_done = _is_done(run.state)
+                if not is_done and key in self._cells and number < self._suite.repeats:
                     found.append((number, random.Random(path.name).random(), key, path))
         return [(self._cells[key], path) for _, _, key, path in sorted(found)]
 
@@ -173,16 +196,14 @@ class _Bench:
         if self._is_stopping or self._purse.reached():
             return None
         try:
-            with contextlib.suppress(Halted), self._opened(cell, path) as host:
+            with contextlib.suppress(Halted), contextlib.ExitStack() as stack:
+                stack.callback(self._forget, path)
+                host = stack.enter_context(self._opened(cell, path))
                 with self._lock:
-                    self._hosts.add(host)
+                    self._hosts[path] = host
                     if self._is_stopping:
                         host.stop()
-                try:
-                    host.run()
-                finally:
-                    with self._lock:
-                        self._hosts.remove(host)
+                host.run()
         except _FAULTS as error:
             if not (path / LEDGER).exists():
                 with self._lock:
@@ -205,11 +226,32 @@ class _Bench:
         consent = replace(self._consent, named=[*self._consent.named, f"path:{path}"])
         return opened(cell.path, path, cell.overrides, consent, quiet, ties)
 
-    def _stop(self) -> None:
+    def _forget(self, path: Path) -> None:
+        with self._lock:
+            self._hosts.pop(path, None)
+            self._lock.notify_all()
+
+    def _stop(self, *, now: bool) -> None:
+        """A run that is still being prepared is not waited for. If it gets ready, it stops."""
         with self._lock:
             self._is_stopping = True
-            for host in self._hosts:
-                host.stop()
+            for host in self._hosts.values():
+                host.stop(now=now)
+            self._lock.wait_for(lambda: not self._hosts)
+
+
+def _is_done(state: State) -> bool:
+    """Ctrl-C after a run's stop condition can still cost it its last gradings, or the held-out one."""
+    holdout, best = state.run().definition["grader"]["holdout"], state.best()
+    is_owed = best and any(holdout.values()) and not state.data_of(best.commit_hash, "holdout")
+    return has_finished(state) and not is_owed and not state.pending()
+
+
+def _not_a_link(path: Path) -> Path:
+    """A suite's folder can bring its own results/."""
+    if path.is_symlink():
+        raise CoralError(f"{path} is a link, which could lead anywhere. Name another folder with --out.")
+    return path
 
 
 class _StepsOnly(Progress):

@@ -26,6 +26,7 @@ from coral.host.readiness import check_grader_models
 from coral.ledger import events
 from coral.progress import Progress
 from coral.research.agenda import Agenda
+from coral.runs.benches import has_finished
 from coral.runs.folder import RunFolder
 from coral.runs.report import grader_words
 from coral.text import one_line
@@ -70,11 +71,7 @@ def regrade(
         images = Images(context, progress)
         with contextlib.closing(images.make_grader(gateway)) as grader:
             corrections.finish_regrade(context, grader, agenda, progress)
-        if (
-            context.definition.grader.holdout
-            and state.run().stop_reason != "operator"
-            and (best := state.best())
-        ):
+        if context.definition.grader.holdout and has_finished(state) and (best := state.best()):
             _hold_out(
                 context,
                 images,

@@ -9,11 +9,19 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
 from coral.errors import CoralError
+from coral.ledger.state import State
 from coral.runs.finding import BENCH_FILE
 
-FINISHED = ("score_threshold", "max_real_attempts", "max_seconds", "max_cost_usd", "max_tokens", "halted")
+_FINISHED = ("score_threshold", "max_real_attempts", "max_seconds", "max_cost_usd", "max_tokens", "halted")
 """The reasons for which a run has stopped of itself."""
 _MAX_BYTES = 16 * 1024**2
+
+
+def has_finished(state: State) -> bool:
+    """Agents that halted before any model had answered, as with a wrong key, have not had their chance."""
+    run = state.run()
+    is_unserved = run.stop_reason == "halted" and run.caps and not state.spending("run").calls
+    return run.stop_reason in _FINISHED and not is_unserved and not run.regrade
 
 
 class CellRecord(BaseModel):
@@ -40,7 +48,8 @@ class BenchRecord(BaseModel):
             raise CoralError(f"{folder / BENCH_FILE} is damaged, or from a later coral.") from error
 
     def write(self, folder: Path) -> None:
-        with (draft := folder / f"{BENCH_FILE}.new").open("w", encoding="utf-8") as file:
+        (draft := folder / f"{BENCH_FILE}.new").unlink(missing_ok=True)  # It may be a link.
+        with draft.open("x", encoding="utf-8") as file:
             print(self.model_dump_json(indent=2), file=file, flush=True)
             os.fsync(file.fileno())
         draft.replace(folder / BENCH_FILE)

@@ -15,7 +15,7 @@ from coral.json_text import leaves
 from coral.ledger.chain import canonical
 from coral.ledger.state import State
 from coral.runs import report
-from coral.runs.benches import FINISHED, BenchRecord
+from coral.runs.benches import BenchRecord, has_finished
 from coral.runs.finding import is_bench
 from coral.runs.folder import LEDGER
 from coral.runs.run import Run
@@ -32,6 +32,7 @@ class _Outcome:
     """What one run came to."""
 
     path: Path
+    run_id: str
     is_finished: bool
     sign: int
     seed: float | None
@@ -88,7 +89,7 @@ def _of_bench(folder: Path, is_one_of_many: bool) -> Iterator[_Group]:
         for path in record.runs(folder, key):
             if (path / LEDGER).is_file():
                 with Run(path) as run:
-                    group.outcomes.append(_outcome(run, run.state.run().stop_reason in FINISHED))
+                    group.outcomes.append(_outcome(run, path, has_finished(run.state)))
         yield group
 
 
@@ -103,7 +104,9 @@ def _of_runs(paths: Sequence[Path]) -> Iterator[_Group]:
             keys = {name: canonical(value) for name, value in leaves(row.definition) if name not in _PLACES}
             new = _Group(row.definition["task"]["name"], "", row.definition["run"]["stop"]["score_threshold"])
             group = groups.setdefault(canonical(keys), (keys, new))[1]
-            group.outcomes.append(_outcome(run, row.stop_reason in (*FINISHED, "operator")))
+            was_stopped = row.stop_reason == "operator" and not row.regrade
+            shown = path if path.is_file() else run.folder.path
+            group.outcomes.append(_outcome(run, shown, was_stopped or has_finished(run.state)))
             group.planned += 1
     for keys, group in groups.values():
         others = [each for each, other in groups.values() if other.task == group.task]
@@ -116,7 +119,7 @@ def _of_runs(paths: Sequence[Path]) -> Iterator[_Group]:
         yield group
 
 
-def _outcome(run: Run, is_finished: bool) -> _Outcome:
+def _outcome(run: Run, path: Path, is_finished: bool) -> _Outcome:
     state = run.state
     with state.lock:
         row, best, seed = state.run(), state.best(), state.attempt(state.run().seed)
@@ -131,8 +134,9 @@ def _outcome(run: Run, is_finished: bool) -> _Outcome:
         held_out = best and state.data_of(best.commit_hash, "holdout")
         lock = state.environment((state.data_of(row.seed, "result") or {}).get("environment", "")) or {}
         return _Outcome(
-            run.folder.path,
-            is_finished and not row.regrade,
+            path,
+            row.id,
+            is_finished,
             row.sign,
             seed.score if seed else None,
             held_out["score"] if held_out else None,
@@ -204,7 +208,8 @@ def _summary(group: _Group, threshold: float | None, peers: Sequence[_Outcome], 
         "agent_faults": dict(sum((each.agent_faults for each in group.outcomes), Counter())),
         "infrastructure_faults": dict(+other),
         "caveats": sorted({mark for each in done for mark in each.marks})
-        + ["the task's seed or grader differs between runs"] * (len({each.inputs for each in peers}) > 1),
+        + ["the task's seed or grader differs between runs"] * (len({each.inputs for each in peers}) > 1)
+        + ["some runs are copies of one another"] * (len({each.run_id for each in done}) < len(done)),
         "scores": {str(each.path): each.best for each in done},
         "curves": {axis: _curve(done, axis) for axis in AXES} if curves and done else {},
     }

@@ -3,12 +3,13 @@
 import csv
 import io
 import json
+import signal
 
 import pytest
 import yaml
 
 from coral.api import Run
-from tests.lab import eventually
+from tests.lab import eventually, write_files
 from tests.models import Calls, Fail, model_server
 
 # It submits STEP, 2 x STEP and so on.
@@ -141,3 +142,49 @@ def test_a_suite_is_checked_whole_and_gets_nothing_by_its_overrides(lab, suite, 
     lab.task(run={"stop": {"max_seconds": 1}}, at=lab.folder / "t")
     write_suite(lab, tasks=["t"], **suite)
     assert why in lab.refusal("bench", "suite.yaml") and not (lab.folder / "results").exists()
+
+
+def test_a_wrong_key_gives_no_figure_and_its_run_is_taken_up_again(lab):
+    stop = {"stop": {"max_real_attempts": 1}}
+    lab.task(agents={"runtime": "builtin", "model": "local"}, run=stop, at=lab.folder / "t")
+    write_suite(lab, tasks=["t"])
+    attempt = Calls("", calls=[("shell", {"command": "echo 5 > value.txt; coral eval -m Try"})])
+    for answer, code, scores in ((Fail(401), 1, []), (attempt, 0, [5])):
+        with model_server(lambda _, answer=answer: answer) as models:
+            (row,) = lab.coral("bench", "suite.yaml", "--json", env=models.env, code=code).json["results"]
+        assert list(row["scores"].values()) == scores
+
+
+SLOW = """
+    def evaluate(self):
+        time.sleep(self.args["wait"])
+        return float(Path(self.codebase_path, "value.txt").read_text())
+"""
+
+
+def test_ctrl_c_waits_for_no_seed_and_costs_no_held_out_result(lab):
+    lab.task(SLOW, run={"stop": {"max_real_attempts": 1}}, grading={"args": {"wait": 0}}, at=lab.folder / "t")
+    for name, slow, event in (
+        ("seed", {"grader.args.wait": 200}, "environment.locked"),
+        ("final", {"grader.holdout.args.wait": 3}, "attempt.graded"),
+    ):
+        write_suite(lab, tasks=["t"], repeats=2, overrides={**stepping(2), **slow})
+        bench, first = lab.spawn("bench", "suite.yaml", "--out", name), lab.folder / name / "t--default--1"
+        eventually((first / "head.json").exists, 300)
+        with Run(first) as run:
+            eventually(lambda run=run, event=event: list(run.event_lines(event_type=event)), 300)
+        bench.send_signal(signal.SIGINT)
+        assert bench.wait(30) == 130
+    write_suite(lab, tasks=["t"], repeats=1, overrides={**stepping(2), **slow})
+    (row,) = lab.coral("bench", "suite.yaml", "--out", "final", "--json").json["results"]
+    assert (row["runs"], row["unfinished"], row["held_out"]["value"]) == (1, 0, 2)
+
+
+@pytest.mark.parametrize("name", ["", "bench.lock", "bench.json.new", "t--default--1"])
+def test_a_link_in_the_results_that_came_with_a_suite_is_not_followed(lab, name):
+    lab.task(run={"stop": {"max_seconds": 0.1}}, at=lab.folder / "t")
+    write_suite(lab, tasks=["t"])
+    write_files(lab.folder, {"results/study/bench.json": '{"name": "Study"}'} if name else {"results/x": ""})
+    (lab.folder / "results/study" / name).symlink_to(lab.folder / "outside")
+    lab.coral("bench", "suite.yaml", code=int(name != "bench.json.new"))
+    assert not (lab.folder / "outside").exists()
