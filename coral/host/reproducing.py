@@ -202,6 +202,5 @@ def _bundled_task(lock: events.EnvironmentLocked) -> Path:
 def _needs_task(lock: events.EnvironmentLocked) -> CoralError:
     return CoralError(
         f"The archive has these only by their hashes: {one_line(', '.join(lock.files), 200)}. Name the "
-        "task that "
-        "holds them with --task PATH."
+        "task that holds them with --task PATH."
     )

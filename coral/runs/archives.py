@@ -8,13 +8,14 @@ from __future__ import annotations
 import atexit
 import contextlib
 import hashlib
+import json
 import os
 import shutil
 import struct
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import IO, Any
@@ -72,6 +73,27 @@ def unpack_for_process(path: Path, known: Known = Known()) -> Path:  # noqa: B00
     return folder.path
 
 
+def expands_too_far(size: int, packed: int) -> bool:
+    return size > min(MAX_BYTES, max(_SMALL, MAX_EXPANSION * packed))
+
+
+def readable_part(name: str, state: State, last: int) -> Iterator[bytes]:
+    """The definition and the locks are copied out of the events, for people to read."""
+    encoder = json.JSONEncoder(indent=2)
+    if name == DEFINITION:
+        query = "SELECT max(seq) FROM events WHERE type IN ('run.created', 'run.configured') AND seq <= ?"
+        event = state.event(state.rows(query, last)[0][0] or 0)
+        yield from map(str.encode, encoder.iterencode(event and event["data"]["definition"]))
+        yield b"\n"
+        return
+    query, seq = "SELECT seq FROM environments WHERE seq <= ? ORDER BY seq", 0
+    for number, (seq,) in enumerate(state.rows(query, last)):
+        yield b",\n  " if number else b"[\n  "
+        for piece in encoder.iterencode((state.event(seq) or {})["data"]):
+            yield piece.replace("\n", "\n  ").encode()
+    yield b"\n]\n" if seq else b"[]\n"
+
+
 def _unpack(path: Path, folder: RunFolder, known: Known) -> Verdict:
     os.umask(0o022)  # Sandboxes may run as another user. The scratch folder itself is 0700.
     with path.open("rb") as file:
@@ -106,7 +128,7 @@ def _take_parts(archive: zipfile.ZipFile, folder: RunFolder) -> tuple[dict[str, 
         # Other methods inflate without a bound.
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise _Fault(f"{name}: it is not deflated or stored")
-        if member.file_size > min(MAX_BYTES, max(_SMALL, MAX_EXPANSION * member.compress_size)):
+        if expands_too_far(member.file_size, member.compress_size):
             raise _Fault(
                 f"{name}: it expands past the limit of {MAX_EXPANSION} times, or {format_size(MAX_BYTES)}"
             )
@@ -114,16 +136,28 @@ def _take_parts(archive: zipfile.ZipFile, folder: RunFolder) -> tuple[dict[str, 
     if len(archive.infolist()) != len(members) or members.keys() != {MANIFEST, *signed["files"]}:
         raise _Fault("the archive: its parts are not those that its manifest lists")
     altered = [name for name, digest in signed["files"].items() if _digest(archive, name) != digest]
+    check_room = _room_check(folder.path)
     with archive.open(LEDGER) as lines:
-        replayed = rebuild(_lines(lines), folder.ledger)
+        replayed = rebuild(_lines(lines, check_room), folder.ledger)
     if altered and not replayed.faults:  # An event's fault says more exactly where.
         short = f"; it has {replayed.events:,} of {signed['events']:,} events" * (
             replayed.events != signed["events"]
         )
         raise _Fault(f"{altered[0]}: it is not what was signed{short}")
     if not replayed.faults:
-        _lay_out(archive, folder, replayed)
+        _lay_out(archive, folder, replayed, check_room)
     return signed, replayed
+
+
+def _room_check(path: Path) -> Callable[[], None]:
+    """A few bytes can stand for a folder or for many rows, so a part's size says little of what it takes."""
+    floor = shutil.disk_usage(path).free // 2
+
+    def check() -> None:
+        if shutil.disk_usage(path).free < floor:
+            raise _Fault("the archive: it takes over half of the free space. Set TMPDIR to a larger disk")
+
+    return check
 
 
 def _manifest(archive: zipfile.ZipFile, folder: RunFolder) -> dict[str, Any]:
@@ -152,29 +186,38 @@ def _digest(archive: zipfile.ZipFile, name: str) -> str:
     return digest.hexdigest()
 
 
-def _lines(file: IO[bytes]) -> Iterator[str]:
+def _lines(file: IO[bytes], check_room: Callable[[], None]) -> Iterator[str]:
     while line := file.readline(MAX_EVENT):
+        check_room()
         if len(line) >= MAX_EVENT:
             raise _Fault(f"{LEDGER}: an event is over the limit of {format_size(MAX_EVENT)}")
         yield line.removesuffix(b"\n").decode(errors="replace")
 
 
-def _lay_out(archive: zipfile.ZipFile, folder: RunFolder, replayed: Replay) -> None:
+def _lay_out(
+    archive: zipfile.ZipFile, folder: RunFolder, replayed: Replay, check_room: Callable[[], None]
+) -> None:
     with contextlib.closing(State(schema.connect(folder.ledger, "ro"))) as state:
         forks, last = [fork for (fork,) in state.rows("SELECT id FROM forks")], state.event(replayed.events)
+        for name in (DEFINITION, LOCKS) if last else ():  # A known head vouches for the events alone.
+            with archive.open(name) as part:
+                pieces = readable_part(name, state, replayed.events)
+                if any(part.read(len(piece)) != piece for piece in pieces) or part.read(1):
+                    raise _Fault(f"{name}: it is not what the events say")
     folder.public.make()
     make_bare_repository(folder.public.store)
     with archive.open(COMMITS) as part, tempfile.TemporaryFile(dir=folder.path) as pack:
         shutil.copyfileobj(part, pack)
         GitStore(folder.public.store).unpack(pack, MAX_SEED_BYTES)
     for fork in forks:
+        check_room()
         make_bare_repository(path := RunFolder(folder.path, fork).public.store)
         GitStore(path).link_objects(folder.public.store / "objects")
     for inner in folder.of_grader:
         inner.mkdir()
     if PRIVATE in archive.namelist():
         with archive.open(PRIVATE) as part:
-            _take_private(part, folder)
+            _take_private(part, folder, check_room)
     folder.lock_file.touch()
     with contextlib.suppress(ValueError, TypeError, OverflowError):  # It times a run that had not stopped.
         os.utime(
@@ -182,16 +225,21 @@ def _lay_out(archive: zipfile.ZipFile, folder: RunFolder, replayed: Replay) -> N
         )
 
 
-def _take_private(part: IO[bytes], folder: RunFolder) -> None:
+def _take_private(part: IO[bytes], folder: RunFolder, check_room: Callable[[], None]) -> None:
     tops = [f"{inner.relative_to(folder.path)}/" for inner in (*folder.of_grader, folder.data)]
 
     def within(path: str) -> str:
         return next((path.removeprefix(top) for top in tops if path.startswith(top)), "")
 
+    def accept(kind: int, path: str) -> bool:
+        check_room()
+        has_folder = os.path.isdir((folder.path / path).parent)  # Else one entry could make a hundred.
+        return bool(within(path)) and kind != files.REMOVE and has_folder
+
     files.receive_files(
         Wire(part.read, len),
         str(folder.path),
-        accept=lambda kind, path: bool(within(path)) and kind != files.REMOVE,
+        accept=accept,
         keep_link=lambda path, target: files.inner_link(within(path), target),
         max_files=_MAX_FILES,
     )

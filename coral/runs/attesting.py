@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 import os
@@ -9,7 +10,7 @@ import re
 import stat
 import tempfile
 import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -36,7 +37,7 @@ def attest(run: Run, target: Path, include: Collection[str] = ()) -> dict[str, A
         raise CoralError(f"An archive cannot include {min(unknown)}. It can: {', '.join(EXTRAS)}.")
     if run.folder.manifest.exists():
         raise CoralError("That is an archive already.")
-    if target.is_dir() or (target.exists() and not zipfile.is_zipfile(target)):
+    if target.exists() and not _is_archive(target):
         raise CoralError(f"{target} is there already, and is no archive. Name another file.")
     if not (checked := run.verify())["ok"]:
         raise CoralError(f"The run does not verify, so it is not signed: {checked['faults'][0]}.")
@@ -62,10 +63,19 @@ def attest(run: Run, target: Path, include: Collection[str] = ()) -> dict[str, A
             "files": {path.name: _digest(path) for path in sorted(parts.iterdir())},
         }
         (parts / archives.MANIFEST).write_bytes(manifest := signing.sign(statement))
-        _zip(parts, draft := parts / "archive")
+        _zip(sorted(parts.iterdir()), draft := parts / "archive")
         sync(draft)
         draft.replace(target)
     return {**json.loads(manifest), "unchecked_secrets": unchecked}
+
+
+def _is_archive(path: Path) -> bool:
+    """A spreadsheet is a ZIP too."""
+    if not (path.is_file() and zipfile.is_zipfile(path)):
+        return False
+    with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return archives.LEDGER in archive.namelist()
+    return False
 
 
 def _last_whole_event(run: Run, seq: int, include: Collection[str]) -> dict[str, Any]:
@@ -77,20 +87,16 @@ def _last_whole_event(run: Run, seq: int, include: Collection[str]) -> dict[str,
 
 
 def _write_ledger(run: Run, last: int, include: Collection[str], parts: Path) -> list[str]:
-    """Returns the commits that it names. The definition and the locks are copied out, for people to read."""
+    """Returns the commits that it names."""
     commits: dict[str, None] = {}
-    definition, locks = None, []
     with (parts / archives.LEDGER).open("w") as file:
         for line in run.state.event_lines(last=last):
             envelope = json.loads(line)
             is_whole = outlines.kind_of(envelope) in (None, *include)
             print(line if is_whole else canonical(outlines.outline(envelope)), file=file)
             commits |= dict.fromkeys(commit for _, commit in named_commits(envelope))
-            if envelope["type"] in ("run.created", "run.configured"):
-                definition = envelope["data"]["definition"]
-            locks += [envelope["data"]] * (envelope["type"] == "environment.locked")
-    for name, value in ((archives.DEFINITION, definition), (archives.LOCKS, locks)):
-        (parts / name).write_text(json.dumps(value, indent=2) + "\n")
+    for name in (archives.DEFINITION, archives.LOCKS):
+        (parts / name).write_bytes(b"".join(archives.readable_part(name, run.state, last)))
     return list(commits)
 
 
@@ -126,8 +132,7 @@ def _check_secrets(run: Run, store: GitStore, commits: list[str], ledger: Path) 
             for name in (name for form, name in forms.items() if form in tail):
                 raise CoralError(
                     f"The value of {name} is in {place}, which cannot be left out. Revoke that secret, "
-                    "and then "
-                    "add `--include secrets`."
+                    "and then add `--include secrets`."
                 )
     return sorted(names - values.keys())
 
@@ -147,12 +152,15 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _zip(parts: Path, target: Path) -> None:
-    members = sorted(parts.iterdir())
+def _zip(members: Sequence[Path], target: Path, stored: Collection[str] = (archives.COMMITS,)) -> None:
     if any(path.stat().st_size > archives.MAX_BYTES for path in members):
         raise CoralError(f"No part of an archive may be over {format_size(archives.MAX_BYTES)}.")
     with zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED) as archive:
         for path in members:
-            archive.write(path, path.name, zipfile.ZIP_STORED if path.name == archives.COMMITS else None)
+            archive.write(path, path.name, zipfile.ZIP_STORED if path.name in stored else None)
+        packed = archive.infolist()
+    # A reader would take such a part for a bomb.
+    if tight := [m.filename for m in packed if archives.expands_too_far(m.file_size, m.compress_size)]:
+        _zip(members, target, [*stored, *tight])
     if target.stat().st_size > archives.MAX_BYTES:
         raise CoralError(f"An archive may hold {format_size(archives.MAX_BYTES)}, and this run has more.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import shutil
 import sqlite3
@@ -90,7 +91,7 @@ def _copy_entry(folder: int, name: str, target: Path, at: Path, skip: Callable[[
         elif stat.S_ISLNK(status.st_mode):
             target.symlink_to(os.readlink("", dir_fd=pinned))
         elif stat.S_ISREG(status.st_mode):
-            shutil.copyfile(f"/proc/self/fd/{pinned}", target)
+            _copy_file(f"/proc/self/fd/{pinned}", target)
         else:
             return []
     finally:
@@ -101,3 +102,17 @@ def _copy_entry(folder: int, name: str, target: Path, at: Path, skip: Callable[[
         target.chmod(status.st_mode & 0o777)
         os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
     return unread
+
+
+def _copy_file(source: str, target: Path) -> None:
+    """Holes stay holes. They cost a sandbox none of its disk, and written out they could fill this one."""
+    with open(source, "rb", 0) as old, target.open("wb", 0) as new:
+        size, start = os.fstat(old.fileno()).st_size, 0
+        try:
+            while (start := old.seek(start, os.SEEK_DATA)) < size:
+                length = min(old.seek(new.seek(start), os.SEEK_HOLE), size) - start
+                start += os.sendfile(new.fileno(), old.fileno(), start, length)
+        except OSError as error:
+            if error.errno != errno.ENXIO:  # There is no more data.
+                raise
+        new.truncate(size)

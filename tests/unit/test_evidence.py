@@ -22,6 +22,7 @@ from coral.host.adoption import adopt_if_copied, check_if_touched, sealed_ledger
 from coral.ledger import events, outlines
 from coral.ledger.chain import canonical, with_identity
 from coral.ledger.replay import rebuild
+from coral.runs import archives
 from coral.runs.folder import RunFolder
 from coral.sandbox import files
 from coral.store.seeds import import_seed
@@ -189,6 +190,7 @@ def test_a_hostile_archive_is_refused_and_writes_nothing_outside(attested, tmp_p
     sender.add_bytes("private", os.fsencode(tmp_path), files.LINK)
     sender.add_bytes("private/out", b"../ledger.sqlite3", files.LINK)
     sender.add_bytes("private/kept", b"")
+    sender.add_bytes("private" + "/a" * 99, b"")
     sender.finish()
     with api.open_run(attested.changed({"private.files": spool.getvalue()}, signed={})) as run:
         assert [path.name for path in run.folder.private.iterdir()] == ["kept"] and run.verify()["ok"]
@@ -207,6 +209,8 @@ def test_a_hostile_archive_is_refused_and_writes_nothing_outside(attested, tmp_p
             {},
             "event 1: its commit",
         ),
+        ({"definition.json": b"{}\n"}, {}, "not what the events say"),
+        ({"environments.json": b"[]\n[]"}, {}, "not what the events say"),
         ({}, {"format": "coral-archive/2"}, "Upgrade coral"),
         ({"manifest.json": b"[]"}, None, "signature is not valid"),
         ({str(number): b"" for number in range(3000)}, None, "not one of coral's"),
@@ -290,3 +294,35 @@ def test_a_folder_that_passes_for_an_archive_is_checked_before_it_is_reproduced(
     run.folder.manifest.write_bytes(attested.parts["manifest.json"])
     with pytest.raises(CoralError, match="does not verify: table attempts"):
         run.reproduce()
+
+
+def test_an_archive_may_take_half_of_the_free_space(attested):
+    usages = (mock.Mock(free=free) for free in range(10, 0, -1))
+    with mock.patch("shutil.disk_usage", side_effect=usages):
+        assert "half of the free space" in api.verify_archive(attested.path)["faults"][0]
+
+
+def test_an_archive_of_very_plain_data_verifies_and_replaces_no_other_zip(attested, tmp_path, monkeypatch):
+    monkeypatch.setattr(archives, "_SMALL", 1024**2)
+    write_files((run := copied(attested, tmp_path)).folder.data, {"zeros": bytes(2 * 1024**2)})
+    for _ in range(2):
+        run.attest(tmp_path / "a", ["private"])
+    assert api.verify_archive(tmp_path / "a")["ok"]
+    zipfile.ZipFile(tmp_path / "sheet.xlsx", "w").close()
+    with pytest.raises(CoralError, match="is no archive"):
+        run.attest(tmp_path / "sheet.xlsx")
+
+
+def test_a_run_and_its_archive_are_not_taken_for_two_without_a_word(attested):
+    (row,) = api.compare([attested.run.folder.path, attested.path])
+    assert row["caveats"] == ["some runs are copies of one another"] and str(attested.path) in row["scores"]
+
+
+def test_a_backup_keeps_a_files_holes(attested, tmp_path):
+    with ((run := copied(attested, tmp_path)).folder.public.notes / "sparse").open("wb") as file:
+        file.write(b"a"), file.seek(2**24), file.write(b"b"), file.truncate(2**25)
+    with mock.patch("os.sync"):
+        assert run.back_up(tmp_path / "backup") == []
+    kept = tmp_path / "backup/public/notes/sparse"
+    assert kept.read_bytes() == b"a".ljust(2**24, b"\0") + b"b".ljust(2**24, b"\0")
+    assert kept.stat().st_blocks < 1000 and api.Run(tmp_path / "backup").verify()["ok"]
