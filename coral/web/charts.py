@@ -68,12 +68,12 @@ class _Frame:
 
 
 def curves(rows: Sequence[Comparison], axis: Axis, close_up: bool) -> Chart | None:
-    """Each configuration's mean best score, in the band of its interval. A close-up omits the first climb."""
+    """Each configuration's mean best score, in the band of its interval. A close-up spans its later half."""
     series = {
         row["configuration"]: row["curves"].get("attempts" if axis == "number" else axis, []) for row in rows
     }
     scores = [
-        _bounded(at["value"]) for points in series.values() for _, at in points[len(points) // 4 * close_up :]
+        _bounded(at["value"]) for points in series.values() for _, at in points[len(points) // 2 * close_up :]
     ]
     if not scores:
         return None
