@@ -7,12 +7,13 @@ import json
 import sqlite3
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 from coral.errors import CoralError
-from coral.ledger import outlines, schema
+from coral.ledger import events, outlines, schema
 from coral.ledger.chain import Envelope, canonical, scope_of, with_identity
 from coral.ledger.reducer import Inconsistent
 from coral.ledger.state import State
@@ -23,6 +24,7 @@ _OTHER_COMMITS = {
     *("parentHash", "parentCommit", "sourceCommit", "workspaceCommit", "inputWorkspaceCommit"),
     *("composerCommit", "sharedStateHash", "parentSharedStateHash"),
 }
+_OF_EVERY_RESULT = {"commit_hash", "score", "failure", "feedback", "self_reported", "hidden", "diagnostics"}
 _UNREADABLE = (
     ValueError,
     LookupError,
@@ -64,7 +66,7 @@ def replay(path: Path) -> Replay:
 def rebuild(lines: Iterable[str], path: Path) -> Replay:
     """Makes a ledger from an archive's events, which may be outlines."""
     with contextlib.closing(_empty(path)) as fresh:
-        result = _follow(((seq, None, line) for seq, line in enumerate(lines, 1)), fresh)
+        result = _follow(((seq, None, line) for seq, line in enumerate(lines, 1)), fresh, is_foreign=True)
         fresh.commit()
     return result
 
@@ -124,11 +126,13 @@ def _rows(stored: sqlite3.Connection, last: int = schema.NEVER) -> sqlite3.Curso
     return stored.execute("SELECT seq, type, envelope FROM events WHERE seq <= ? ORDER BY seq", (last,))
 
 
-def _follow(rows: Iterable[tuple[int, str | None, str]], fresh: sqlite3.Connection | None) -> Replay:
+def _follow(
+    rows: Iterable[tuple[int, str | None, str]], fresh: sqlite3.Connection | None, *, is_foreign: bool = False
+) -> Replay:
     result = Replay()
     for row in rows:
         try:
-            _apply(result, fresh, *row)
+            _apply(result, fresh, is_foreign, *row)
         except (Inconsistent, *_UNREADABLE) as error:
             problem = (
                 error if isinstance(error, Inconsistent) else f"it cannot be replayed ({str(error)[:300]})"
@@ -139,7 +143,12 @@ def _follow(rows: Iterable[tuple[int, str | None, str]], fresh: sqlite3.Connecti
 
 
 def _apply(
-    result: Replay, database: sqlite3.Connection | None, seq: int, event_type: str | None, line: str
+    result: Replay,
+    database: sqlite3.Connection | None,
+    is_foreign: bool,
+    seq: int,
+    event_type: str | None,
+    line: str,
 ) -> None:
     envelope = json.loads(line)
     if seq != result.events + 1 or envelope["seq"] != seq:
@@ -152,8 +161,32 @@ def _apply(
     if (seq == 1) != (envelope["type"] == "run.created"):
         raise Inconsistent("a run is created once, by its first event")
     if database:
-        store(event_of(envelope), envelope, line, database)
+        event = event_of(envelope)
+        if is_foreign and not _is_as_written(event, envelope):
+            raise Inconsistent("it is not in the form that coral writes")
+        store(event, envelope, line, database)
     result.events, result.head, result.link = seq, envelope["hash"], outlines.link_to(envelope)
     result.withheld += "withheld" in envelope
     for scope, commit in named_commits(envelope):
         result.commits.setdefault(scope, {}).setdefault(commit, seq)
+
+
+def _is_as_written(event: events.Event, envelope: Envelope) -> bool:
+    """What readers take for granted, beyond its types. A missing key raises."""
+    data, result = envelope["data"], getattr(event, "result", event)
+    texts = [envelope["id"], envelope["schema"], *envelope["causation"], envelope.get("correlation", "")]
+    checks = [
+        datetime.fromisoformat(envelope["recordedAt"]).tzinfo,
+        # A key in another spelling would hide a commit from the check.
+        event.model_dump(by_alias=True, exclude_unset=True) == data,
+        not isinstance(event, events.RunStopped) or abs(event.seconds) < 1e12,
+    ]
+    if isinstance(result, events.Result):
+        checks += [result.model_fields_set >= _OF_EVERY_RESULT, len(result.interval or (0, 0)) == 2]
+    if isinstance(event, (events.RunCreated, events.RunConfigured, events.EnvironmentLocked)):
+        texts += [event.definition["task"][key] for key in ("name", "description")]
+    if isinstance(event, (events.RunCreated, events.RunConfigured)):
+        checks.append(isinstance(event.definition["run"]["stop"]["score_threshold"], float | int | None))
+    if isinstance(event, events.EnvironmentLocked):
+        checks += [event.limits.keys() >= {"cpus", "memory"}, event.definition["grader"].keys()]
+    return all(checks) and all(isinstance(text, str) for text in texts)

@@ -8,6 +8,7 @@ import zipfile
 
 import pytest
 
+from coral.api import Run
 from coral.ledger import events
 from coral.ledger.writer import Ledger
 from tests.lab import eventually, write_files
@@ -166,6 +167,13 @@ def test_a_swarm_is_attested_with_its_forks_and_without_its_chat(lab):
     assert "can only be read" in lab.refusal(
         "approve", fork["forkId"], "--frontier", fork["frontier"], "--run", "swarm.coral"
     )
+    swarm.coral("backup", copy := lab.folder / "copy")
+    swarm.coral("stop")
+    swarm.path, swarm.api = copy, Run(copy)
+    swarm.start()
+    assert "kept" in swarm.do("a", "git log")
+    swarm.coral("approve", fork["forkId"], "--frontier", fork["frontier"])
+    swarm.coral("verify")
 
 
 def test_a_run_is_moved_or_backed_up_while_live_and_resumed(lab):

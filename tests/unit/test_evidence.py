@@ -220,6 +220,25 @@ def test_a_hostile_archive_is_refused_and_writes_nothing_outside(attested, tmp_p
     assert "cut short" in api.verify_archive(cut)["faults"][0]
 
 
+@pytest.mark.parametrize(
+    ("seq", "change"),
+    [
+        (1, lambda event: event["data"]["definition"].update(task={"name": [], "description": ""})),
+        (1, lambda event: event["data"]["definition"].pop("run")),
+        (3, lambda event: event.update(recordedAt=None)),
+        (3, lambda event: event["data"].update(commit_hash=event["data"].pop("commitHash"))),
+        (4, lambda event: event["data"].update(interval=[1])),
+        (4, lambda event: event["data"].pop("selfReported")),
+        (14, lambda event: event["data"].update(seconds=1e308)),
+    ],
+)
+def test_an_event_that_readers_would_trip_over_is_refused(attested, seq, change):
+    envelopes = list(map(json.loads, attested.lines))
+    change(envelopes[seq - 1])
+    found = api.verify_archive(attested.with_lines(rechained(envelopes), is_signed=True))
+    assert found["faults"][0].startswith(f"event {seq}: ")
+
+
 def test_a_run_that_was_cut_short_or_lost_a_commit_says_where_and_is_not_signed_again(tmp_path):
     run = make_run(tmp_path / "run")
     commit = run.attempts(recent=True)[0].commit_hash
