@@ -86,8 +86,11 @@ class Projections:
 
     def _write_attempt(self, scope: str, attempt: Attempt) -> None:
         commit, folder = attempt.commit_hash, self._context.folder
-        self._context.scopes.store(scope).set_ref(f"attempts/{commit}", commit)
-        self._replace(folder.scope(scope).attempts / f"{commit}.json", as_json(attempt) + "\n")
+        path, text = folder.scope(scope).attempts / f"{commit}.json", as_json(attempt) + "\n"
+        # Regrading one attempt of a large run changes few of the others.
+        if not (path.is_file() and path.read_bytes() == text.encode()):
+            self._context.scopes.store(scope).set_ref(f"attempts/{commit}", commit)
+            self._replace(path, text)
         if scope and attempt.status != "pending" and (logs := folder.public.eval_logs / commit).is_dir():
             shutil.rmtree(folder.scope(scope).eval_logs / commit, ignore_errors=True)
             shutil.copytree(logs, folder.scope(scope).eval_logs / commit, copy_function=os.link)

@@ -50,7 +50,9 @@ def test_an_invalidated_attempt_leaves_the_ranking_and_agents_are_told(lab):
     )
     run.coral("regrade")
     assert scores(run) == [4, 2, None, None]
+    written = (untouched := run.path / f"public/attempts/{first['commit_hash']}.json").stat().st_mtime_ns
     run.coral("regrade", cheat["commit_hash"])
+    assert untouched.stat().st_mtime_ns == written and published(run, cheat)["score"] == 99
     assert climb(run) == [2, 99] and [e["data"]["score"] for e in run.events("attempt.graded")] == [
         2,
         99,
