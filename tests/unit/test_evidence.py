@@ -156,6 +156,15 @@ def test_a_mended_chain_is_found_and_a_known_head_holds_even_the_signer(attested
     ]
 
 
+def test_a_known_head_holds_what_an_outline_shows(attested):
+    *before, seed, last = attested.lines
+    changed = attested.with_lines(
+        [*before, seed.replace('"score":null', '"score":9.0'), last], is_signed=True
+    )
+    (fault,) = api.verify_archive(changed, head=attested.manifest["head"])["faults"]
+    assert fault == "event 14: it does not follow the event before it"
+
+
 @settings(max_examples=60)
 @given(st.data())
 def test_an_archive_with_any_byte_changed_is_refused_or_holds_the_same(attested, data):
