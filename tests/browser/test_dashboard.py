@@ -334,6 +334,7 @@ def test_a_benchmark_and_an_archive_are_shown(lab, page):
     expect(page.locator("#best")).to_be_visible()
 
     lab.coral("attest", "--run", "elsewhere/t--two--1", "-o", "one.coral")
+    page.goto("about:blank"), page.requested.clear()
     dashboard = Dashboard(server := lab.spawn("ui", "one.coral", env={"TMPDIR": str(lab.folder)}))
     with api.open_run(lab.folder / "one.coral") as run:
         assert check_every_page(page, dashboard, run.folder.path) > 2
