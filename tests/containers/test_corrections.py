@@ -50,7 +50,9 @@ def test_an_invalidated_attempt_leaves_the_ranking_and_agents_are_told(lab):
     )
     run.coral("regrade")
     assert scores(run) == [4, 2, None, None]
+    written = (untouched := run.path / f"public/attempts/{first['commit_hash']}.json").stat().st_mtime_ns
     run.coral("regrade", cheat["commit_hash"])
+    assert untouched.stat().st_mtime_ns == written and published(run, cheat)["score"] == 99
     assert climb(run) == [2, 99] and [e["data"]["score"] for e in run.events("attempt.graded")] == [
         2,
         99,
@@ -144,7 +146,8 @@ def test_the_held_out_grading_is_last_and_nothing_of_it_reaches_agents(lab):
     run.coral("stop")
     assert run.coral("holdout", run.attempts()[-1].commit_hash, "--json").json[0]["score"] == -2.875
     run.coral("attest", "-o", "a")
-    assert "FINAL" not in lab.coral("events", "--run", "a").text
+    archived = lab.coral("events", "--run", "a").text
+    assert "FINAL" not in archived and archived.count('"type":"holdout.graded"') == 2
     again = lab.coral("reproduce", "a", "--task", task, "--json").json
     assert [(each["held_out"], each["now"]["score"]) for each in again["results"]] == [
         (False, 8.125),

@@ -5,6 +5,7 @@ import hashlib
 import io
 import json
 import os
+import shutil
 import sqlite3
 import zipfile
 from unittest import mock
@@ -17,9 +18,11 @@ from coral import api, signing
 from coral.blueprint.definition import Definition
 from coral.errors import CoralError
 from coral.host import creation
-from coral.host.adoption import check_if_touched, sealed_ledger
+from coral.host.adoption import adopt_if_copied, check_if_touched, sealed_ledger
 from coral.ledger import events, outlines
 from coral.ledger.chain import canonical, with_identity
+from coral.ledger.replay import rebuild
+from coral.runs import archives
 from coral.runs.folder import RunFolder
 from coral.sandbox import files
 from coral.store.seeds import import_seed
@@ -153,6 +156,15 @@ def test_a_mended_chain_is_found_and_a_known_head_holds_even_the_signer(attested
     ]
 
 
+def test_a_known_head_holds_what_an_outline_shows(attested):
+    *before, seed, last = attested.lines
+    changed = attested.with_lines(
+        [*before, seed.replace('"score":null', '"score":9.0'), last], is_signed=True
+    )
+    (fault,) = api.verify_archive(changed, head=attested.manifest["head"])["faults"]
+    assert fault == "event 14: it does not follow the event before it"
+
+
 @settings(max_examples=60)
 @given(st.data())
 def test_an_archive_with_any_byte_changed_is_refused_or_holds_the_same(attested, data):
@@ -187,6 +199,7 @@ def test_a_hostile_archive_is_refused_and_writes_nothing_outside(attested, tmp_p
     sender.add_bytes("private", os.fsencode(tmp_path), files.LINK)
     sender.add_bytes("private/out", b"../ledger.sqlite3", files.LINK)
     sender.add_bytes("private/kept", b"")
+    sender.add_bytes("private" + "/a" * 99, b"")
     sender.finish()
     with api.open_run(attested.changed({"private.files": spool.getvalue()}, signed={})) as run:
         assert [path.name for path in run.folder.private.iterdir()] == ["kept"] and run.verify()["ok"]
@@ -205,6 +218,8 @@ def test_a_hostile_archive_is_refused_and_writes_nothing_outside(attested, tmp_p
             {},
             "event 1: its commit",
         ),
+        ({"definition.json": b"{}\n"}, {}, "not what the events say"),
+        ({"environments.json": b"[]\n[]"}, {}, "not what the events say"),
         ({}, {"format": "coral-archive/2"}, "Upgrade coral"),
         ({"manifest.json": b"[]"}, None, "signature is not valid"),
         ({str(number): b"" for number in range(3000)}, None, "not one of coral's"),
@@ -212,6 +227,25 @@ def test_a_hostile_archive_is_refused_and_writes_nothing_outside(attested, tmp_p
         assert words in api.verify_archive(attested.changed(parts, signed=signed))["faults"][0]
     (cut := tmp_path / "cut").write_bytes(attested.path.read_bytes()[:-5])
     assert "cut short" in api.verify_archive(cut)["faults"][0]
+
+
+@pytest.mark.parametrize(
+    ("seq", "change"),
+    [
+        (1, lambda event: event["data"]["definition"].update(task={"name": [], "description": ""})),
+        (1, lambda event: event["data"]["definition"].pop("run")),
+        (3, lambda event: event.update(recordedAt=None)),
+        (3, lambda event: event["data"].update(commit_hash=event["data"].pop("commitHash"))),
+        (4, lambda event: event["data"].update(interval=[1])),
+        (4, lambda event: event["data"].pop("selfReported")),
+        (14, lambda event: event["data"].update(seconds=1e308)),
+    ],
+)
+def test_an_event_that_readers_would_trip_over_is_refused(attested, seq, change):
+    envelopes = list(map(json.loads, attested.lines))
+    change(envelopes[seq - 1])
+    found = api.verify_archive(attested.with_lines(rechained(envelopes), is_signed=True))
+    assert found["faults"][0].startswith(f"event {seq}: ")
 
 
 def test_a_run_that_was_cut_short_or_lost_a_commit_says_where_and_is_not_signed_again(tmp_path):
@@ -238,3 +272,85 @@ def test_events_after_the_signed_head_are_counted_and_fail_a_known_key(tmp_path)
     grow(run.folder.path, 5)
     assert [run.verify()[key] for key in ("ok", "events", "signed_events")] == [True, 16, 14]
     assert run.verify(key=signing.own_key())["faults"][0].startswith("event 15: nobody has signed it")
+
+
+def copied(attested, tmp_path, script=""):
+    shutil.copytree(attested.run.folder.path, tmp_path / "copy")
+    with contextlib.closing(sqlite3.connect(tmp_path / "copy/ledger.sqlite3")) as database:
+        database.executescript(script)
+    return api.Run(tmp_path / "copy")
+
+
+def test_an_outline_cannot_stand_for_the_signed_head(attested, tmp_path):
+    """Its hash can be anything, so it would lend a real signature to a made-up ledger."""
+    folder, envelopes = copied(attested, tmp_path).folder, list(map(json.loads, attested.lines))
+    envelopes[3]["data"]["score"] = 99.0
+    last = {**envelopes[-3], "hash": (head := attested.manifest["head"]), "id": f"event_14_{head[:12]}"}
+    for path in folder.path.glob("ledger.sqlite3*"):
+        path.unlink()
+    assert not rebuild(rechained([*envelopes[:-1], last]), folder.ledger).faults
+    folder.manifest.write_bytes(attested.parts["manifest.json"])
+    (fault,) = api.Run(folder.path).verify(key=attested.manifest["key"])["faults"]
+    assert fault.startswith("event 14: it was signed, but its words are withheld")
+
+
+REDEFINE = "PRAGMA writable_schema = ON; UPDATE sqlite_master SET sql = replace(sql, {!r}, {!r}); "
+REDEFINE += "PRAGMA writable_schema = RESET;"
+
+
+@pytest.mark.parametrize(
+    ("script", "fault"),
+    [
+        ("CREATE TRIGGER keep BEFORE DELETE ON grants BEGIN SELECT RAISE(IGNORE); END", "its trigger keep"),
+        (REDEFINE.format("stamp TEXT NOT NULL", "stamp") + "UPDATE run SET stamp = NULL", "its table run"),
+        (
+            REDEFINE.format("(budget_class, merit DESC,", "(budget_class, merit ASC,")
+            + "REINDEX;"
+            + REDEFINE.format("(budget_class, merit ASC,", "(budget_class, merit DESC,"),
+            "index attempts_by_class",
+        ),
+    ],
+)
+def test_a_copy_whose_database_would_keep_its_grants_or_misrank_is_refused(attested, tmp_path, script, fault):
+    (folder := copied(attested, tmp_path, script).folder).origin.unlink()
+    with pytest.raises(CoralError, match=fault):
+        adopt_if_copied(folder)
+
+
+def test_a_folder_that_passes_for_an_archive_is_checked_before_it_is_reproduced(attested, tmp_path):
+    run = copied(attested, tmp_path, "UPDATE attempts SET shown = json_set(shown, '$.packages', '../..')")
+    run.folder.manifest.write_bytes(attested.parts["manifest.json"])
+    with pytest.raises(CoralError, match="does not verify: table attempts"):
+        run.reproduce()
+
+
+def test_an_archive_may_take_half_of_the_free_space(attested):
+    usages = (mock.Mock(free=free) for free in range(10, 0, -1))
+    with mock.patch("shutil.disk_usage", side_effect=usages):
+        assert "half of the free space" in api.verify_archive(attested.path)["faults"][0]
+
+
+def test_an_archive_of_very_plain_data_verifies_and_replaces_no_other_zip(attested, tmp_path, monkeypatch):
+    monkeypatch.setattr(archives, "_SMALL", 1024**2)
+    write_files((run := copied(attested, tmp_path)).folder.data, {"zeros": bytes(2 * 1024**2)})
+    for _ in range(2):
+        run.attest(tmp_path / "a", ["private"])
+    assert api.verify_archive(tmp_path / "a")["ok"]
+    zipfile.ZipFile(tmp_path / "sheet.xlsx", "w").close()
+    with pytest.raises(CoralError, match="is no archive"):
+        run.attest(tmp_path / "sheet.xlsx")
+
+
+def test_a_run_and_its_archive_are_not_taken_for_two_without_a_word(attested):
+    (row,) = api.compare([attested.run.folder.path, attested.path])
+    assert row["caveats"] == ["some runs are copies of one another"] and str(attested.path) in row["scores"]
+
+
+def test_a_backup_keeps_a_files_holes(attested, tmp_path):
+    with ((run := copied(attested, tmp_path)).folder.public.notes / "sparse").open("wb") as file:
+        file.write(b"a"), file.seek(2**24), file.write(b"b"), file.truncate(2**25)
+    with mock.patch("os.sync"):
+        assert run.back_up(tmp_path / "backup") == []
+    kept = tmp_path / "backup/public/notes/sparse"
+    assert kept.read_bytes() == b"a".ljust(2**24, b"\0") + b"b".ljust(2**24, b"\0")
+    assert kept.stat().st_blocks < 1000 and api.Run(tmp_path / "backup").verify()["ok"]
