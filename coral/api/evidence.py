@@ -48,9 +48,8 @@ class Evidence(Reader):
         from coral.blueprint.grants import Consent
         from coral.host.reproducing import Reproduction
 
-        for fault in self.verify()[
-            "faults"
-        ]:  # An archive too, since any folder can pass for an unpacked one.
+        # An archive too, since any folder can pass for an unpacked one.
+        for fault in self.verify()["faults"]:
             raise CoralError(f"The run does not verify: {fault}.")
         work = Reproduction(
             self, Path(task) if task else None, tolerance, Consent(yes, grants, ask), progress

@@ -257,5 +257,6 @@ def _next_step(status: Mapping[str, object]) -> str:
     folder = shlex.quote(str(status["run"]))
     if status["state"] == "running":
         return f"Stop it with: coral stop --run {folder}"
-    limit = "" if status["stop_reason"] == "operator" else f" run.stop.{status['stop_reason']}=VALUE"
+    reason = str(status["stop_reason"])
+    limit = f" run.stop.{reason}=VALUE" * reason.startswith(("max_", "score_"))
     return f"Carry on with: coral resume --run {folder}{limit}"

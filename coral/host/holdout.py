@@ -17,7 +17,6 @@ from coral.grading.grader import Grader
 from coral.grading.queue import ACTOR
 from coral.host.images import Images
 from coral.ledger import events
-from coral.ledger.attempt_reducer import HoldoutFinished
 
 
 @contextlib.contextmanager
@@ -51,7 +50,7 @@ def grade_held_out(context: RunContext, grader: Grader, commit: str) -> events.R
     result = grader.grade(context.state.as_submitted(commit), grader.new_seeds()).result
     with context.ledger.transaction():
         graded = context.ledger.append(events.HoldoutGraded(result=result), ACTOR)
-        context.ledger.append(HoldoutFinished(), ACTOR, [graded["id"]])
+        context.ledger.append(events.HoldoutFinished(), ACTOR, [graded["id"]])
     return result
 
 

@@ -18,12 +18,6 @@ INVALIDATED = "invalidated"
 GRADER_FAULTS = ("grader_error", "invalid_result", "seal_broken", "timeout")
 
 
-class HoldoutFinished(events.Event):
-    """An archive cannot end with an outline, so without this it would leave out a last held-out result."""
-
-    TYPE = "holdout.finished"
-
-
 @reduce.register
 def _(event: events.AttemptSubmitted, envelope: Envelope, db: Connection) -> None:
     attempt = Attempt.from_dict({**event.split()[0], "timestamp": envelope["recordedAt"]})
@@ -82,7 +76,7 @@ def _(event: events.HoldoutGraded, envelope: Envelope, db: Connection) -> None:
 
 
 @reduce.register
-def _(event: HoldoutFinished, envelope: Envelope, db: Connection) -> None:
+def _(event: events.HoldoutFinished, envelope: Envelope, db: Connection) -> None:
     """It changes no table."""
 
 

@@ -381,6 +381,12 @@ class HoldoutGraded(Event):
     result: Result
 
 
+class HoldoutFinished(Event):
+    """An archive cannot end with an outline, so without this it would leave out a last held-out result."""
+
+    TYPE = "holdout.finished"
+
+
 class GraderChecked(Event):
     TYPE = "grader.checked"
     self_reported: Shown[bool]
