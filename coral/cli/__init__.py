@@ -7,6 +7,7 @@ import importlib
 import os
 import sqlite3
 import sys
+import threading
 from typing import Annotated, Any
 
 import typer
@@ -63,8 +64,16 @@ def _root(
     """Run teams of coding agents in containers, with sealed grading and a verifiable history."""
 
 
+def _put_off_collecting() -> None:
+    """Collecting garbage takes a tenth of the time that imports do, but a long run must not hoard it."""
+    timer = threading.Timer(2, gc.set_threshold, gc.get_threshold())
+    timer.daemon = True
+    gc.set_threshold(50_000)
+    timer.start()
+
+
 def main() -> None:
-    gc.set_threshold(20_000)  # By default, collecting takes a tenth of the time that imports do.
+    _put_off_collecting()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         make_app(*sys.argv[1:2])(prog_name="coral")

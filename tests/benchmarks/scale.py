@@ -4,6 +4,7 @@ import contextlib
 import os
 import statistics
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -181,6 +182,8 @@ def bench_soak(lab):
             time.sleep(2)
             samples.append((minutes, {name: holdings(pid) for name, pid in pids.items()}))
             models.seen.clear()
+            if len(samples) % 40 == 1:
+                print(f"minute {minutes:.0f}: {samples[-1][1]}", file=sys.stderr, flush=True)
         record("attempts in the soak", run.status()["real_attempts"], "")
         record("turns in the soak", len(swarm.events("agent.turn.recorded")), "")
     for name in pids:
