@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import docker
 import docker.errors
@@ -16,11 +17,20 @@ import urllib3
 
 from coral.engine.spec import HOST_LABEL, IMAGE_LABEL, LOCALHOST_LABEL, Image
 from coral.errors import CoralError
+from coral.sandbox.channel import start_thread
+
+PATIENCE_SECONDS = 20
 
 _GONE_OR_GOING = (404, 409)
+_END_SECONDS = 5
+_T = TypeVar("_T")
 
 
 class EngineError(CoralError):
+    pass
+
+
+class Unreachable(EngineError):
     pass
 
 
@@ -44,6 +54,10 @@ class Engine:
             self.api: Any = docker.from_env(timeout=600, max_pool_size=64).api
         # The operator's proxy variables are not meant for this socket, and looking them up is slow.
         self.api.trust_env = False
+        self._silent_since: float | None = None
+        self._line: Any = None
+        self._line_broke = threading.Event()
+        self._line_lock = threading.Lock()
 
     @contextlib.contextmanager
     def calling(self, action: str) -> Iterator[None]:
@@ -57,9 +71,41 @@ class Engine:
                 if "PermissionError" in repr(error)
                 else "Start Docker, or set DOCKER_HOST to an engine on this machine."
             )
-            raise EngineError(f"No Docker engine answers at {self.endpoint}. {fix}") from error
+            raise Unreachable(f"No Docker engine answers at {self.endpoint}. {fix}") from error
+
+    def patiently(self, action: Callable[[], _T]) -> _T:
+        """Repeats it while the engine is away, as for a restart. All callers share one wait."""
+        while True:
+            try:
+                result = action()
+            except Unreachable:
+                since = self._silent_since = self._silent_since or time.monotonic()
+                if time.monotonic() - since > PATIENCE_SECONDS:
+                    raise
+                time.sleep(0.2)
+            else:
+                self._silent_since = None
+                return result
+
+    def next_outage(self) -> threading.Event:
+        """Set when an idle connection breaks. A container's own cannot tell that from the container's end."""
+
+        def hold(line: Iterator[object], broke: threading.Event) -> None:
+            with contextlib.suppress(Exception):  # Closing it from another thread can raise anything.
+                list(line)
+            broke.set()
+
+        with self._line_lock, self.calling("report events"):
+            if not self._line or self._line_broke.is_set():
+                self._line = self.api.events(filters={"label": f"{HOST_LABEL}=nobody"})
+                self._line_broke = threading.Event()
+                start_thread(hold, self._line, self._line_broke)
+            return self._line_broke
 
     def close(self) -> None:
+        if self._line:
+            with contextlib.suppress(Exception):  # It may be breaking just now.
+                self._line.close()
         self.api.close()
 
     def describe(self) -> dict[str, Any]:
@@ -67,11 +113,12 @@ class Engine:
             return dict(self.api.info())
 
     def find_image(self, name: str) -> Image | None:
-        with self.calling(f"look for the image {name}"):
-            try:
-                found = self.api.inspect_image(name)
-            except docker.errors.NotFound:
-                return None
+        def inspect() -> Any:
+            with self.calling(f"look for the image {name}"), contextlib.suppress(docker.errors.NotFound):
+                return self.api.inspect_image(name)
+
+        if not (found := self.patiently(inspect)):
+            return None
         config = found.get("Config") or {}
         variables = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
         return Image(
@@ -140,6 +187,9 @@ class Engine:
 
     def remove_container(self, container: str) -> None:
         """Returns once it is gone, even if the engine had begun to remove it by itself."""
+        self.patiently(lambda: self._remove_container(container))
+
+    def _remove_container(self, container: str) -> None:
         with self.calling("remove a container"):
             for _ in range(1500):
                 try:
@@ -152,11 +202,16 @@ class Engine:
                         return
                 time.sleep(0.02)
 
-    def ran_out_of_memory(self, container: str, since: float) -> bool:
-        """Asked of the engine's recent events, since the container itself may be gone already."""
-        filters = {"container": container, "event": "oom"}
+    def last_events(self, container: str, since: float) -> dict[str, dict[str, str]]:
+        """What befell a container that is ending, by action. It may be gone already."""
+        filters = {"container": container, "event": ["oom", "kill", "die", "destroy"]}
+        found: dict[str, dict[str, str]] = {}
         with self.calling("report events"):
-            # The event can follow the container's end by a moment.
-            events = self.api.events(since=int(since), until=f"{time.time() + 0.3:.3f}", filters=filters)
+            until = f"{time.time() + _END_SECONDS:.3f}"
+            events = self.api.events(since=int(since), until=until, filters=filters, decode=True)
             with contextlib.closing(events):
-                return any(events)
+                for event in events:
+                    found[event["Action"]] = event["Actor"]["Attributes"]
+                    if found.keys() & {"oom", "destroy"}:
+                        break
+        return found

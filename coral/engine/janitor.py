@@ -44,4 +44,5 @@ if __name__ == "__main__":
     # The later rounds catch a container that the engine was still creating.
     for pause in (0, 1, 3):
         time.sleep(pause)
-        _remove_all(Engine(), sys.argv[1])
+        with contextlib.suppress(EngineError):
+            _remove_all(Engine(), sys.argv[1])

@@ -26,6 +26,8 @@ MAX_OUTPUT = 256 * 1024**2
 _ATTACH_HEADER = struct.Struct(">BxxxI")
 _STDOUT = 1
 _MEASURE_LASTS = 15
+_CAUSE_SECONDS = 10
+_EXIT_BY_SIGKILL = "137"
 
 
 @dataclass(frozen=True)
@@ -35,9 +37,16 @@ class Stop:
     reason: str
     """memory, pids, disk, output, timeout, protocol, exited, or finished when the host was done with it."""
     detail: str
+    from_outside: bool = False
+    """Nothing inside it can have caused this."""
 
 
 FINISHED = Stop("finished", "it was no longer needed")
+KILLED = Stop("exited", "it was killed from outside", from_outside=True)
+CUT_OFF = Stop("exited", "the connection to the Docker engine broke", from_outside=True)
+SIGNALLED = Stop("exited", "its first process was killed")
+"""Most likely by `kill -9` on the host. But the engine saw nobody do it, and a sandbox can feign it."""
+_EXITED = Stop("exited", "its first process ended")
 
 
 class Sandbox:
@@ -65,30 +74,10 @@ class Sandbox:
         self._measuring = threading.Lock()
         self._use: dict[str, float] = {}
         self._measured_at = 0.0
-        with engine.calling("create a container"):
-            created = engine.api.create_container_from_config(
-                container_config(spec, engine.host_id, engine.runtime)
-            )
-        self.id: str = created["Id"]
-        try:
-            for warning in created.get("Warnings") or ():
-                if "discarded" in warning:
-                    raise EngineError(f"The Docker engine cannot enforce a sandbox's limits: {warning}")
-            with engine.calling("start a container"):
-                for folder, archive in (files or {}).items():
-                    archive.seek(0)
-                    engine.api.put_archive(self.id, folder, archive)
-                streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
-                self._attachment: Any = engine.api.attach_socket(self.id, streams)
-                self._socket: socket.socket = self._attachment._sock
-                self._socket.settimeout(None)
-                engine.api.start(self.id)
-        except BaseException:
-            with contextlib.suppress(EngineError):
-                engine.remove_container(self.id)
-            raise
+        self._cause_is_known = threading.Event()
+        engine.patiently(lambda: self._start(files or {}))
         self._incoming: IO[bytes] = self._socket.makefile("rb", CHUNK * 4)
-        pipe = Wire(self._read_stdout, self._socket.sendall)
+        pipe = Wire(self._read_stdout, self._write_stdin)
         self.channel = Channel(pipe, {**(handlers or {}), "limit": self._handle_limit}, host=True)
         self._reader = start_thread(self._pump)
 
@@ -102,6 +91,7 @@ class Sandbox:
             self._socket.shutdown(socket.SHUT_RDWR)
         for callback in self._on_stop:
             callback(why)
+        self._cause_is_known.set()
         self.channel.shut_down()
 
     def stop_at_limit(self, limit: str) -> None:
@@ -182,26 +172,67 @@ class Sandbox:
             for handle in (self._incoming, self._attachment, self._socket):
                 handle.close()
 
+    def _start(self, files: Mapping[str, IO[bytes]]) -> None:
+        engine = self._engine
+        self._outage = engine.next_outage()
+        with engine.calling("create a container"):
+            created = engine.api.create_container_from_config(
+                container_config(self.spec, engine.host_id, engine.runtime)
+            )
+        self.id: str = created["Id"]
+        try:
+            for warning in created.get("Warnings") or ():
+                if "discarded" in warning:
+                    raise EngineError(f"The Docker engine cannot enforce a sandbox's limits: {warning}")
+            with engine.calling("start a container"):
+                for folder, archive in files.items():
+                    archive.seek(0)
+                    engine.api.put_archive(self.id, folder, archive)
+                streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
+                self._attachment: Any = engine.api.attach_socket(self.id, streams)
+                self._socket: socket.socket = self._attachment._sock
+                self._socket.settimeout(None)
+                engine.api.start(self.id)
+        except BaseException:
+            with contextlib.suppress(EngineError):
+                engine.remove_container(self.id)
+            raise
+
     def _handle_limit(self, stream: Stream, request: dict[str, Any]) -> None:
         # The kernel enforces the limit. A sandbox that lies about reaching it only stops itself.
         self.stop_at_limit(str(request.get("limit")))
 
     def _pump(self) -> None:
-        why = Stop("exited", "its first process ended")
         try:
             self.channel.pump()
-            if (
-                not self.stopped
-                and self.spec.scratch
-                and self._engine.ran_out_of_memory(self.id, self._started_at)
-            ):
-                self.stop_at_limit("memory")
+            if not self.stopped and self.spec.scratch:
+                self._find_cause()
         except Malformed as error:
-            why = Stop("protocol", f"it sent the host something malformed ({error})")
-        except EngineError as error:
-            why = Stop("engine", str(error))
+            self.stop(Stop("protocol", f"it sent the host something malformed ({error})"))
+        except EngineError:
+            self.stop(CUT_OFF)
         finally:
-            self.stop(why)
+            self.stop(_EXITED)
+
+    def _find_cause(self) -> None:
+        events = {} if self._outage.is_set() else self._engine.last_events(self.id, self._started_at)
+        if "oom" in events:
+            self.stop_at_limit("memory")
+        elif "kill" in events:
+            self.stop(KILLED)
+        elif self._outage.wait(0.1):
+            self.stop(CUT_OFF)
+        elif events.get("die", {}).get("exitCode") == _EXIT_BY_SIGKILL:
+            self.stop(SIGNALLED)
+
+    def _write_stdin(self, data: bytes) -> None:
+        try:
+            self._socket.sendall(data)
+        except OSError:
+            # Nobody may act on its end before the reader has found out whose fault that is.
+            if not self.stopped and threading.current_thread() is not self._reader:
+                self._cause_is_known.wait(_CAUSE_SECONDS)
+            raise
 
     def _read_stdout(self, size: int) -> bytes:
         """The engine interleaves standard output and error, each piece behind an 8-byte header."""
