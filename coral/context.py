@@ -15,6 +15,7 @@ from pydantic import ValidationError
 
 from coral.blueprint.definition import Definition
 from coral.blueprint.swarm import Swarm
+from coral.engine import disk
 from coral.engine.client import Engine, EngineError
 from coral.engine.spec import Limits
 from coral.errors import CoralError, Halted, Refused
@@ -170,6 +171,11 @@ class RunContext:
             f"The disk that holds {self.folder.path} is full or nearly so. Nothing is lost: free some space, "
             "and run `coral resume`."
         )
+
+    def check_disk(self) -> None:
+        """Call it before blaming a sandbox for a failure that a full disk would explain."""
+        if disk.free_space(self.folder.path) < self.settings.min_free_disk:
+            self.fail(self.disk_full())
 
     def spawn(self, work: Callable[..., object], *arguments: object) -> threading.Thread:
         """A thread whose failure ends the run, so that none dies unnoticed."""

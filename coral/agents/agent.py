@@ -14,8 +14,7 @@ from coral.agents.pacing import Pacing
 from coral.agents.quarters import Quarters
 from coral.agents.turn import Turn, TurnEnd
 from coral.context import RunContext
-from coral.engine.client import EngineError
-from coral.engine.sandbox import FINISHED, Sandbox, Stop
+from coral.engine.sandbox import FINISHED, SIGNALLED, Sandbox, Stop
 from coral.errors import Refused
 from coral.gateway.caller import Caller
 from coral.harnesses.base import Harness, Step
@@ -140,7 +139,8 @@ class Agent:
             self._duty.release()
         if not inputs or (self.retired and not turn):
             return self._wait(self._duty.waiting_for)
-        failure = turn.failure if turn else sandbox.stopped.detail if sandbox.stopped else None
+        stop = None if self.was_knocked_out(sandbox) else sandbox.stopped
+        failure = turn.failure if turn else stop.detail if stop else None
         if sandbox.stopped:
             self._replace(sandbox)
         if not (self.halted or self._cut_short or self._context.ending.haste):
@@ -152,6 +152,11 @@ class Agent:
         self._state = "migrating"
         self._quarters.detach()
         return not self.retired
+
+    def was_knocked_out(self, sandbox: Sandbox) -> bool:
+        """Then its turn is taken again. One that is never retried could feign a signal to go on for ever."""
+        stop = sandbox.stopped
+        return bool(stop and (stop.from_outside or (stop is SIGNALLED and self._duty.retries)))
 
     def _has_ever_worked(self) -> bool:
         """If so, whatever is wrong may pass. If not, it is most likely a mistake in the task."""
@@ -185,9 +190,11 @@ class Agent:
         end = self._run_harness(sandbox, turn_id, inputs)
         seconds = time.monotonic() - began
         heard = bool(self.turn and self.turn.heard)
-        self._pacing.unanswered = self._pacing.unanswered + 1 if end.failure and not heard else 0
-        lost_engine = sandbox.stopped and sandbox.stopped.reason == "engine"
-        cancelled = self._cut_short or lost_engine or (end.failure and context.ending.haste)
+        if end.failure:
+            context.check_disk()
+        if not (knocked_out := self.was_knocked_out(sandbox)):
+            self._pacing.unanswered = self._pacing.unanswered + 1 if end.failure and not heard else 0
+        cancelled = self._cut_short or (end.failure and (knocked_out or context.ending.haste))
         outcome: Literal["cancelled", "failed", "completed"]
         outcome = "cancelled" if cancelled else "failed" if end.failure else "completed"
         # A session keeps what it was told. A plain program that is stopped may not have acted on it.
@@ -235,8 +242,6 @@ class Agent:
     def _replace(self, sandbox: Sandbox) -> None:
         stop = sandbox.stopped
         assert stop
-        if stop.reason == "engine":
-            raise EngineError(stop.detail)
         if stop is not FINISHED:
             output = sandbox.output.decode(errors="replace")
             self._context.log.warning("sandbox stopped", agent=self.id, output=output)

@@ -184,8 +184,7 @@ class Host(ABC):
                 signed, signed_at = context.ledger.head, time.monotonic()
                 sign_head(context.folder, context.run_id, *signed)
             self._watch.check()
-            if disk.free_space(context.folder.path) < context.settings.min_free_disk:
-                raise context.disk_full()
+            context.check_disk()
 
     def _dismiss_team(self) -> float:
         """Returns when its grace was to end."""

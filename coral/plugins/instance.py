@@ -57,7 +57,13 @@ class Instance:
     def start(self, admit: Callable[[], object]) -> None:
         """Raises if its runtime cannot start. One that ends later is started again."""
         ingress = Ingress(self._context, self.plugin, admit)
-        self._context.spawn(self._keep_running, self._start_runtime(ingress), ingress)
+        try:
+            sandbox = self._start_runtime(ingress)
+        except CoralError:
+            if not (self._sandbox and self._sandbox.stopped and self._sandbox.stopped.from_outside):
+                raise
+            sandbox = self._sandbox
+        self._context.spawn(self._keep_running, sandbox, ingress)
 
     def ask(self, op: str, **given: object) -> dict[str, Any]:
         if not (runtime := self._runtime) or self.state != "running":
@@ -102,8 +108,10 @@ class Instance:
                     self._sandbox = quarters.open_sandbox(
                         self._context, self.plugin, self._image, self._watch, self._stack
                     )
-                except (CoralError, ConnectionError) as error:
+                except CoralError as error:
                     raise Refused(f"its sandbox did not start: {error}") from error
+                if stop := self._sandbox.stopped:
+                    raise Refused(f"its sandbox did not start: {stop.detail}")
             return self._sandbox
 
     def _start_runtime(self, ingress: Ingress) -> Sandbox:
@@ -118,7 +126,7 @@ class Instance:
                         log.write("", "output", text, partial=True)
 
                 self._stack.callback(log.close)
-                runtime = Runtime(sandbox, self._pin.runtime, ingress.emit, write)
+                runtime = Runtime(sandbox, self._pin.runtime, ingress.emit, write, context.spawn)
             facts = {
                 "id": plugin.id,
                 "mode": quarters.mode_of(context, plugin),

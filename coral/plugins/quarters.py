@@ -50,7 +50,7 @@ def variables_of(context: RunContext, plugin: Plugin) -> dict[str, str]:
 def open_sandbox(
     context: RunContext, plugin: Plugin, image: Image, watch: disk.DiskWatch, stack: contextlib.ExitStack
 ) -> Sandbox:
-    """`stack` closes it."""
+    """`stack` closes it. One that broke while it was prepared comes back stopped."""
     code, state = context.folder.plugins / plugin.id / "code", context.folder.plugin_state / plugin.id
     code.parent.mkdir(parents=True, exist_ok=True)
     context.store.show_head(code, plugin.commit)
@@ -81,13 +81,16 @@ def open_sandbox(
     used = disk.usage([state])
     allowance = used + _ROOM_TO_CLEAN_UP if used > own.disk else own.disk
     stack.enter_context(watch.quota([state], used, allowance, lambda: sandbox.stop_at_limit("disk")))
-    with sandbox.deadline(_START_SECONDS, "it took too long to start"):
-        sandbox.channel.ask(
-            "prepare",
-            env=variables_of(context, plugin),
-            proxy="proxy" in handlers,
-            gateway="gateway" in handlers,
-        )
+    try:
+        with sandbox.deadline(_START_SECONDS, "it took too long to start"):
+            sandbox.channel.ask(
+                "prepare",
+                env=variables_of(context, plugin),
+                proxy="proxy" in handlers,
+                gateway="gateway" in handlers,
+            )
+    except ConnectionError as error:
+        sandbox.explain(error)
     return sandbox
 
 

@@ -32,6 +32,7 @@ class Runtime:
         file: str,
         emit: Callable[[object, int], dict[str, Any]],
         log: Callable[[str], object],
+        spawn: Callable[[Callable[[], None]], object],
     ) -> None:
         """`emit` takes an event and its size. When the process ends, its sandbox is stopped."""
         self._sandbox = sandbox
@@ -48,7 +49,7 @@ class Runtime:
             sandbox.channel, [*paths.RUNTIME_HOSTS[file], self._mark.decode()], paths.TEMP
         )
         start_thread(self._process.feed, iter(self._outgoing.get, b""))
-        start_thread(self._follow)
+        spawn(self._follow)  # It writes to the ledger and the log, and a failure of those ends the run.
 
     def ask(self, op: str, seconds: float, **given: object) -> dict[str, Any]:
         if not self._room.acquire(blocking=False):

@@ -89,8 +89,7 @@ class Member(Duty):
         work = self._checkouts
         if turn.outcome != "cancelled":
             work.collect(sandbox, turn.turn_id)
-        # The host's own stop is no fault of the turn's, so it is taken again.
-        cancelled = turn.outcome == "cancelled" or bool(work.fault and sandbox.stopped is FINISHED)
+        cancelled = turn.outcome == "cancelled" or bool(work.fault and self._is_blameless(sandbox))
         with self._context.ledger.transaction():
             work.compare_drafts()
             if cancelled:
@@ -123,6 +122,13 @@ class Member(Duty):
 
     def was_fruitful(self, turn: events.TurnRecorded) -> bool:
         return turn.consumed
+
+    def _is_blameless(self, sandbox: Sandbox) -> bool:
+        """The host's own stop or fault is not the turn's, so it is taken again."""
+        self._context.check_disk()
+        return bool(
+            sandbox.stopped is FINISHED or self.agent.was_knocked_out(sandbox) or self._context.ending.error
+        )
 
     def _checkpoint(self, session: str, turn_id: str) -> dict[str, Any]:
         harness = self.agent.harness
