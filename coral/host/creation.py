@@ -49,12 +49,30 @@ def operator() -> str:
 
 def reserve_folder(blueprint: Blueprint, path: Path | None, results: Path) -> RunFolder:
     if path:
+        _clear_if_half_made(RunFolder(path))
         if path.exists() and (not path.is_dir() or any(path.iterdir())):
             fix = "Use `coral resume`, or name" if RunFolder(path).ledger.exists() else "Name"
             raise blueprint.fault(("workspace", "run_dir"), f"{path} is not empty. {fix} a new folder.")
         path.mkdir(parents=True, exist_ok=True)
         return RunFolder(path)
     return reserve_in(results / slug(blueprint.definition.task.name))
+
+
+def _clear_if_half_made(folder: RunFolder) -> None:
+    """A host was killed while it filled this folder, which so holds only copies of a blueprint's files."""
+    made = {*folder.of_grader, folder.agent_logs, folder.open_calls, folder.extras, folder.public.path}
+    made |= {folder.lock_file, folder.scratch, folder.seed_packs, folder.origin, folder.path / "scopes"}
+    drafts = ("ledger.draft", "head.")
+
+    def is_half_made() -> bool:
+        return all(entry in made or entry.name.startswith(drafts) for entry in folder.path.iterdir())
+
+    if is_run_folder(folder.path) and is_half_made():
+        with folder.locked():
+            # The lock's file goes last, so that a kill just now leaves it half made still.
+            entries = sorted(folder.path.iterdir(), key=lambda entry: entry == folder.lock_file)
+            for entry in entries if is_half_made() else ():
+                shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
 
 
 def reserve_in(parent: Path) -> RunFolder:
@@ -218,8 +236,7 @@ def _first_events(
         for event in (created, *(events.Granted(request=r, how=h) for r, h in grants.items())):
             ledger.append(event, operator())
         yield ledger
-        head = ledger.head
-    sign_head(folder, created.run_id, *head)
+        sign_head(folder, created.run_id, *ledger.head)  # First, since a ledger with none is not opened.
     sync(folder.path)
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import shutil
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ from coral.blueprint.team import check_members, check_team, extras_of, harnesses
 from coral.context import RunContext, Ties
 from coral.engine.client import Engine
 from coral.errors import CoralError
+from coral.faults import temporary_folder
 from coral.gateway.server import Gateway
 from coral.host import creation
 from coral.host.audit import audit
@@ -143,8 +143,8 @@ def validate(
     grants = ask(blueprint, places, settings, consent, progress, keeps_results=False)
     check_grader_models(blueprint.definition)
     engine = Engine(settings.runtime)
-    with tempfile.TemporaryDirectory(prefix="coral-") as scratch:
-        folder = RunFolder(Path(scratch).resolve())
+    with temporary_folder() as scratch:
+        folder = RunFolder(scratch)
         folder.lock_file.touch()
         prepare_disk(folder, settings)
         creation.fill_folder(folder, blueprint, places, grants)
