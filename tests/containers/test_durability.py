@@ -1,8 +1,6 @@
-"""Rule 8: whatever was acknowledged survives a kill, a stop or a full disk."""
+"""Rule 8: whatever was acknowledged survives a kill or a stop. test_faults.py has the random faults."""
 
-import collections
 import os
-import random
 import signal
 import subprocess
 import time
@@ -18,13 +16,6 @@ SLOW_GRADER = """
             __import__("re").match("(a+)+$", "a" * 60 + "b")  # Holds the interpreter, so it cannot exit.
         return value % 1000
 """
-BUSY_AGENT = """
-    cat >> ~/heard
-    date +%s%N | cut -c8-16 > value.txt
-    coral eval -m work --no-wait --json > ~/reply &&
-        grep -o '"commit_hash": "[0-9a-f]*' ~/reply | cut -c17- >> ~/acknowledged
-    coral wait $(git rev-parse HEAD); true
-"""
 
 
 def kill_host(run):
@@ -32,43 +23,6 @@ def kill_host(run):
     os.killpg(run.process.pid, signal.SIGKILL)
     run.process.wait()
     eventually(lambda: not containers(f"coral.run={run_id}"), 20)
-
-
-def test_a_host_killed_at_random_points_loses_and_doubles_nothing(lab):
-    chance = random.Random(7)
-    run = lab.start(lab.task(SLOW_GRADER, agent=BUSY_AGENT, agents={"count": 2}), "--yes")
-    sent = []
-    for round in range(10):
-        wanted = len(run.attempts()) + chance.randrange(4)
-        eventually(lambda wanted=wanted: len(run.attempts()) >= wanted)
-        time.sleep(chance.uniform(0, 0.5))
-        sent.append(f"message-{round}.")
-        run.coral("send", "--to", "agent-1", "--text", sent[-1])
-        time.sleep(chance.choice([0, 0.05, 0.3]))
-        kill_host(run)
-        assert run.status()["state"] == "interrupted"
-        if round % 3 == 0:  # Also while it recovers.
-            run.process = lab.spawn("resume", "--run", run.path)
-            time.sleep(chance.uniform(0.4, 1.2))
-            kill_host(run)
-        run.resume()
-    eventually(lambda: all(text in (run.home() / "heard").read_text() for text in sent))
-    run.coral("stop")
-    run.coral("resume", "run.stop.max_real_attempts=1")  # Already met, so it only grades what waits.
-
-    submitted = [event["data"]["commitHash"] for event in run.events("attempt.submitted")]
-    graded = collections.Counter(event["data"]["commitHash"] for event in run.events("attempt.graded"))
-    acknowledged = {
-        commit for agent in (1, 2) for commit in (run.home(agent) / "acknowledged").read_text().split()
-    }
-    assert len(acknowledged) > 10 and acknowledged <= set(submitted)
-    assert graded == collections.Counter(set(submitted))
-    assert all(attempt.score is not None for attempt in run.attempts())
-    assert all(
-        '"pending"' not in (run.path / f"public/attempts/{commit}.json").read_text() for commit in submitted
-    )
-    assert not run.events("agent.sandbox.stopped")
-    assert run.coral("verify", "--json").json["ok"] and not run.containers()
 
 
 def test_containers_that_would_not_exit_are_removed_after_a_kill(lab):
@@ -168,37 +122,6 @@ def test_time_counts_across_a_kill(lab):
     turns = len(run.prompts())
     assert run.coral("resume", "run.stop.max_seconds=2", "--json").json["stop_reason"] == "max_seconds"
     assert len(run.prompts()) == turns
-
-
-@pytest.fixture
-def small_disk(lab):
-    folder = lab.folder / "small"
-    folder.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=24M", "tmpfs", folder], check=True)
-    yield folder
-    lab.close()
-    subprocess.run(["umount", "--lazy", folder], check=True)
-
-
-@pytest.mark.skipif(os.getuid() != 0, reason="only root can mount a small disk to fill")
-def test_a_full_disk_stops_the_run_with_one_message_and_loses_nothing(lab, small_disk):
-    assert "min_free_disk" in lab.refusal("start", lab.task(), "--run", small_disk / "refused")
-    lab.env["CORAL_MIN_FREE_DISK"] = "1M"
-    run = lab.start(lab.task(agent=BUSY_AGENT, agents={"count": 2}), path=small_disk / "run")
-    for _ in range(3):
-        wanted = len(run.attempts()) + 3
-        eventually(lambda wanted=wanted: len(run.attempts()) >= wanted)
-        subprocess.run(["dd", "if=/dev/zero", f"of={small_disk}/filler", "bs=64k"], capture_output=True)
-        run.wait(code=1)
-        assert "is full" in run.console.splitlines()[-1] and "Traceback" not in run.console
-        assert "Traceback" not in run.coral("status", code=None).errors
-        (small_disk / "filler").unlink()
-        run.resume()
-    run.coral("stop")
-    run.coral("resume", "run.stop.max_real_attempts=1")
-    assert set((run.home() / "acknowledged").read_text().split()) <= {a.commit_hash for a in run.attempts()}
-    assert all(attempt.status != "pending" for attempt in run.attempts())
-    assert run.coral("verify", "--json").json["ok"]
 
 
 def test_mail_outlives_a_turn_that_could_not_start(lab):
