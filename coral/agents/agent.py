@@ -14,7 +14,7 @@ from coral.agents.pacing import Pacing
 from coral.agents.quarters import Quarters
 from coral.agents.turn import Turn, TurnEnd
 from coral.context import RunContext
-from coral.engine.sandbox import FINISHED, SIGNALLED, Sandbox, Stop
+from coral.engine.sandbox import CUT_OFF, FINISHED, KILLED, SIGNALLED, Sandbox, Stop
 from coral.errors import Refused
 from coral.gateway.caller import Caller
 from coral.harnesses.base import Harness, Step
@@ -156,7 +156,8 @@ class Agent:
     def was_knocked_out(self, sandbox: Sandbox) -> bool:
         """Then its turn is taken again. One that is never retried could feign a signal to go on for ever."""
         stop = sandbox.stopped
-        return bool(stop and (stop.from_outside or (stop is SIGNALLED and self._duty.retries)))
+        killed = stop is KILLED or (stop is SIGNALLED and self._duty.retries)
+        return stop is CUT_OFF or (killed and not self._duty.reports_kills)
 
     def _has_ever_worked(self) -> bool:
         """If so, whatever is wrong may pass. If not, it is most likely a mistake in the task."""

@@ -23,6 +23,8 @@ class Duty(ABC):
     """Whether new mail ends a turn at its next model call."""
     may_renew_session = True
     """Whether a session that the upstream keeps rejecting may be given up for a new one."""
+    reports_kills = False
+    """Whether a turn whose container was killed fails, so that whoever waits for it is told."""
     retries = True
     """Whether mail that a failed turn never read is delivered again."""
     brief = ""

@@ -42,6 +42,7 @@ class _Outcome(NamedTuple):
 class Errand(Duty):
     is_continuous = True
     retries = may_renew_session = False
+    reports_kills = True
 
     def __init__(self, context: RunContext) -> None:
         self._context = context
