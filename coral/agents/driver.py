@@ -15,6 +15,7 @@ from coral.engine.sandbox import Sandbox, Stop
 from coral.gateway.caller import Caller
 from coral.harnesses import canonical_name
 from coral.harnesses.base import Harness, Launch, Session, Step
+from coral.harnesses.builtin import Builtin
 from coral.ledger import events
 from coral.ledger.chain import Envelope
 from coral.runs.trajectory import TrajectoryWriter
@@ -91,8 +92,10 @@ class Driver:
                 Step("notice", f"Session {session.id} could not be opened ({end.failure}). Starting anew.")
             )
             turn, end = attempt(Session())
-        if turn.calls and turn.has_session and not (on_trial or sandbox.stopped):
-            self._note_told()  # It ended in good order after sending the prompt, so it has saved that.
+        # The built-in harness saves a prompt before it sends it. A CLI has done so if it ended in good order.
+        has_saved = isinstance(self._harness, Builtin) or not sandbox.stopped
+        if turn.calls and turn.has_session and has_saved and not on_trial:
+            self._note_told()
         return end
 
     def log(self, step: Step) -> None:

@@ -1,6 +1,7 @@
 """Tasks to be broken. Their agents note down what the host has acknowledged."""
 
 import collections
+import re
 
 from coral.api import Run
 from tests.faults.subject import Subject
@@ -81,17 +82,18 @@ class ModelTask(Task):
     """Its agent is the built-in harness, which reads the model's answers."""
 
     def blueprint(self):
-        self._heard = set()
+        self._heard = []
         self.upstream.answer = self._answer
         agents = {"runtime": "builtin", "model": MODEL, "timeout": 3}
         return self.lab.task(GRADER, agents=agents)
 
     def heard(self):
-        return set(self._heard)
+        heard = self._heard
+        assert len(set(heard)) == len(heard), "the model was told a message twice"
+        return heard
 
     def _answer(self, seen, **facts):
-        words = collections.Counter(w for text in seen.user_texts for w in text.split() if w in self.sent)
-        self._heard |= {word for word, times in words.items() if times == 1}
+        self._heard = re.findall(r"word\d+\.", " ".join(seen.user_texts))
         if "tool_result" in str(seen.history[-1]) and len(seen.history) % 3 == 0:
             return Say(**facts)
         return Calls("", calls=[("shell", {"command": SUBMIT})], **facts)
