@@ -52,6 +52,9 @@ _EXITED = Stop("exited", "its first process ended")
 class Sandbox:
     """Started by its constructor. Whoever starts one must call `close`."""
 
+    id: str
+    _socket: socket.socket
+
     def __init__(
         self,
         engine: Engine,
@@ -179,7 +182,7 @@ class Sandbox:
             created = engine.api.create_container_from_config(
                 container_config(self.spec, engine.host_id, engine.runtime)
             )
-        self.id: str = created["Id"]
+        self.id = created["Id"]
         try:
             for warning in created.get("Warnings") or ():
                 if "discarded" in warning:
@@ -190,7 +193,7 @@ class Sandbox:
                     engine.api.put_archive(self.id, folder, archive)
                 streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
                 self._attachment: Any = engine.api.attach_socket(self.id, streams)
-                self._socket: socket.socket = self._attachment._sock
+                self._socket = self._attachment._sock
                 self._socket.settimeout(None)
                 engine.api.start(self.id)
         except BaseException:

@@ -94,7 +94,12 @@ class Meter:
         if not isinstance(answer, dict) or not isinstance(usage := answer.get("usage"), dict):
             return False
         # Counts are running totals. Some servers send 0 for those that a later event leaves unchanged.
-        self._reported |= {name: value for name, value in usage.items() if value}
+        # Nor may garbage take the place of a count.
+        self._reported |= {
+            name: value
+            for name, value in usage.items()
+            if value and (_count(usage, name) or not _count(self._reported, name))
+        }
         self.service_tier = str(answer.get("service_tier") or self.service_tier)
         if isinstance(items := answer.get("output"), list):
             self._searches = sum(_first([item]).get("type") == "web_search_call" for item in items)

@@ -166,7 +166,7 @@ def _small_disk(lab):
 def spoil_model(plan):
     faults = [*MIDWAY, *INSTEAD]
     if len(plan.rounds) == 1:
-        faults = ["stall midway", "cut stream", "binary garbage"]
+        faults = ["stall midway", "cut stream", "wrong shapes"]
     with plan.running(ModelTask) as run:
         for fault in (fault for _ in plan.rounds for fault in plan.chance.sample(faults, len(faults))):
             run.upstream.faults.append(fault)
