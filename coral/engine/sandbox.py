@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, cast
 
 from coral.engine.client import Engine, EngineError
 from coral.engine.spec import Spec, container_config
@@ -79,7 +79,7 @@ class Sandbox:
         self._measured_at = 0.0
         self._cause_is_known = threading.Event()
         engine.patiently(lambda: self._start(files or {}))
-        self._incoming: IO[bytes] = self._socket.makefile("rb", CHUNK * 4)
+        self._incoming = cast("IO[bytes]", self._socket.makefile("rb", CHUNK * 4))
         pipe = Wire(self._read_stdout, self._write_stdin)
         self.channel = Channel(pipe, {**(handlers or {}), "limit": self._handle_limit}, host=True)
         self._reader = start_thread(self._pump)
