@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import itertools
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from coral.context import RunContext
-from coral.engine.sandbox import Sandbox
+from coral.engine.sandbox import Sandbox, Stop
 from coral.engine.spec import Spec
 from coral.errors import Refused
 from coral.sandbox.channel import Stream
@@ -20,7 +20,10 @@ MAX_AT_ONCE = 8
 
 
 class ExtraSandboxes:
-    def __init__(self, context: RunContext, specs: Mapping[str, Spec], cpuset: str) -> None:
+    def __init__(
+        self, context: RunContext, specs: Mapping[str, Spec], cpuset: str, on_stop: Callable[[Stop], object]
+    ) -> None:
+        self._on_stop = on_stop
         self._context = context
         self._specs = {name: replace(s, limits=replace(s.limits, cpuset=cpuset)) for name, s in specs.items()}
         self._open: dict[int, Sandbox] = {}
@@ -39,6 +42,7 @@ class ExtraSandboxes:
             with contextlib.closing(Sandbox(self._context.engine, self._specs[name])) as sandbox:
                 self._open[number] = sandbox
                 stream.on_close(over.set)
+                sandbox.on_stop(self._on_stop)
                 sandbox.on_stop(lambda _: over.set())
                 stream.send(number=number)
                 over.wait()

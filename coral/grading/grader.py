@@ -16,8 +16,7 @@ from pydantic import ValidationError
 
 from coral import intervals
 from coral.context import RunContext
-from coral.engine.client import EngineError
-from coral.engine.sandbox import FINISHED, Stop
+from coral.engine.sandbox import FINISHED, SIGNALLED, Stop
 from coral.engine.spec import Image
 from coral.errors import Refused
 from coral.faults import is_disk_full
@@ -37,6 +36,7 @@ from coral.types import Attempt, Task
 MAX_LOG_BYTES = 32 * 1024**2
 MAX_LOG_FILES = 1000
 _LOG_SECONDS = 60
+_TRIES = 6
 
 _FAILURES: dict[str, Failure] = {
     "memory": "out_of_memory",
@@ -220,10 +220,14 @@ class Grader:
     def _run(self, attempt: Attempt, seed: int, witness: object = None, *, keep_logs: bool = False) -> Report:
         cpuset = self._cpus.get()
         try:
-            grader = self._graders.take(cpuset)
-            report = self._converse(grader, attempt, self._job(attempt, seed), witness, keep_logs)
-            for side in filter(None, (grader, grader.submission)) if cpuset else ():
-                self._context.engine.remove_container(side.sandbox.id)  # Before the next is timed there.
+            for _ in range(_TRIES):
+                grader = self._graders.take(cpuset)
+                report = self._converse(grader, attempt, self._job(attempt, seed), witness, keep_logs)
+                for side in filter(None, (grader, grader.submission)) if cpuset else ():
+                    self._context.engine.remove_container(side.sandbox.id)  # Before the next is timed there.
+                # A grading that was ended from outside says nothing of the commit.
+                if not (grader.sandbox.stopped and grader.sandbox.stopped.from_outside):
+                    break
         finally:
             self._cpus.put(cpuset)
         if grader.caller.out_of_budget:
@@ -280,8 +284,8 @@ class Grader:
 def _report_of_stop(stop: Stop, grader: GraderSide) -> Report:
     if stop is FINISHED:
         raise Cancelled
-    if stop.reason == "engine":
-        raise EngineError(stop.detail)
+    if stop.from_outside or stop is SIGNALLED:
+        return Report(failure="grader_error", diagnostics=f"A sandbox of the grading stopped: {stop.detail}.")
     if stop.reason in _FAILURES:
         return Report(failure=_FAILURES[stop.reason], feedback=f"The grading was stopped: {stop.detail}.")
     if grader.submission_stopped_first:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from coral.context import RunContext
-from coral.engine.sandbox import Sandbox, Stop
+from coral.engine.sandbox import SIGNALLED, Sandbox, Stop
 from coral.engine.spec import Image, Mount, Spec
 from coral.gateway.caller import Caller
 from coral.gateway.server import Gateway
@@ -114,7 +114,7 @@ class GraderSide(_Side):
         self._context = context
         self._submissions = submissions
         self._attempt = Attempt("", "", "")
-        self._extras = ExtraSandboxes(context, extra_specs, cpuset)
+        self._extras = ExtraSandboxes(context, extra_specs, cpuset, self._stop_with_extra)
         self._models = {name: grader_model(name) for name in context.definition.grader.all_models}
         self.caller = Caller("grader", [name for _, name in self._models.values()], outlasts_stop=True)
         self._stream: Stream | None = None
@@ -178,6 +178,11 @@ class GraderSide(_Side):
     def _stop_with_submission(self, why: Stop) -> None:
         self.submission_stopped_first = not self.sandbox.stopped
         self.sandbox.stop(why)
+
+    def _stop_with_extra(self, why: Stop) -> None:
+        """Else the grader would take its end for the submission's doing."""
+        if why.from_outside or why is SIGNALLED:
+            self.sandbox.stop(why)
 
     def _relay(self, op: str, near: Stream, request: dict[str, Any]) -> None:
         target = self._extras.get(request["extra"]) if "extra" in request else self._submission_for(request)

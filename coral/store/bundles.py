@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from coral.errors import CoralError
+from coral.faults import temporary_folder
 from coral.store.git import CONTENT, LISTING, Git, GitError, make_bare_repository
 from coral.store.repository import EMPTY_TREE, GitStore
 from coral.text import format_size, one_line
@@ -27,15 +28,15 @@ def opened_bundle(path: Path, commit: str) -> Iterator[GitStore]:
         raise CoralError(f"{path} is over the limit of {format_size(MAX_BYTES)} for a bundle.")
     with (
         path.open("rb") as bundle,
-        tempfile.TemporaryDirectory() as scratch,
+        temporary_folder() as scratch,
         tempfile.TemporaryFile() as pack,
     ):
         if not re.fullmatch(rb"# v[23] git bundle\n", bundle.readline(100)):
             raise CoralError(f"{path} is not a Git bundle. Make it with `git bundle create`.")
         next((None for _ in range(_MAX_REFS) if not bundle.readline(4096).strip()), None)
         shutil.copyfileobj(bundle, pack)
-        make_bare_repository(Path(scratch))
-        store = GitStore(Path(scratch))
+        make_bare_repository(scratch)
+        store = GitStore(scratch)
         try:
             store.git.run("index-pack", "--stdin", "--strict", feed=pack, bound=CONTENT)
             sizes = store.git.run(

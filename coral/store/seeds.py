@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO
 
 from coral.errors import CoralError
+from coral.faults import temporary_folder
 from coral.store.git import LISTING, Git, GitError, make_bare_repository
 from coral.store.repository import GitStore, c_quote, is_storable, sync
 from coral.text import format_size
@@ -166,10 +167,10 @@ def import_workspace(store: GitStore, folder: Path) -> str:
 
 
 def _import(store: GitStore, fill: Callable[[Git, _ImportScript, Path], None]) -> str:
-    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as script:
-        make_bare_repository(Path(scratch))
-        git = Git(Path(scratch))
-        fill(git, _ImportScript(script), Path(scratch))
+    with temporary_folder() as scratch, tempfile.TemporaryFile() as script:
+        make_bare_repository(scratch)
+        git = Git(scratch)
+        fill(git, _ImportScript(script), scratch)
         script.write(b"\nget-mark :1\n")
         commit = git.run("fast-import", "--quiet", "--depth=0", feed=script).decode().strip()
         with git.stream(
