@@ -91,8 +91,9 @@ class Driver:
                 Step("notice", f"Session {session.id} could not be opened ({end.failure}). Starting anew.")
             )
             turn, end = attempt(Session())
-        if turn.calls and turn.has_session and not (on_trial or sandbox.stopped):
-            self._note_told()  # It ended in good order after sending the prompt, so it has saved that.
+        has_saved = self._harness.saves_prompt_first or not sandbox.stopped
+        if turn.calls and turn.has_session and has_saved and not on_trial:
+            self._note_told()
         return end
 
     def log(self, step: Step) -> None:

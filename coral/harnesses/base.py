@@ -113,6 +113,8 @@ class Harness:
     advice: ClassVar[str] = ""
     """Added to its brief."""
     has_sessions: ClassVar[bool] = True
+    saves_prompt_first: ClassVar[bool] = False
+    """If not, a prompt that it has sent is known to be in its session only once it ends in good order."""
     can_fork: ClassVar[bool] = True
     has_effort: ClassVar[bool] = True
     max_prompt: ClassVar[int] = sys.maxsize

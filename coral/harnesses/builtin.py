@@ -28,6 +28,7 @@ class Builtin(Harness):
     name, version = "builtin", coral.__version__
     options = (*(name for name in Options._fields if name not in ("model", "effort")), *_THE_HOSTS)
     system_packages = ("ripgrep",)
+    saves_prompt_first = True
     brief_file = paths.BUILTIN_BRIEF
     skills_folder = paths.BUILTIN_SKILLS
     sessions_folder = paths.BUILTIN_SESSIONS

@@ -174,8 +174,7 @@ class SwarmHost(MainHost):
             self.context.fail(error)
             raise Refused(
                 f"The Revision is active, but the run has stopped. {error}\nEach start tries it again. To "
-                f"go back, "
-                "fork and approve the Revision before it."
+                f"go back, fork and approve the Revision before it."
             ) from error
 
 

@@ -136,8 +136,7 @@ def _insert_pending(attempt: Attempt, budget_class: str, envelope: Envelope, db:
     attempt.metadata["budget_class"] = budget_class
     db.execute(
         "INSERT INTO attempts (seq, commit_hash, event_id, agent_id, budget_class, asked_class, "
-        "pending, words, "
-        "shown, parent_hash) VALUES (?, ?, ?, ?, ?, ?, 1, ?, ?, ?)",
+        "pending, words, shown, parent_hash) VALUES (?, ?, ?, ?, ?, ?, 1, ?, ?, ?)",
         (
             envelope["seq"],
             attempt.commit_hash,

@@ -69,8 +69,7 @@ def drop(attempt: Attempt, db: Connection) -> None:
     db.execute("UPDATE progress SET score = NULL WHERE commit_hash = ?", (attempt.commit_hash,))
     db.execute(
         "UPDATE agents SET best_score = (SELECT sign * max(sign * score) FROM progress, run WHERE "
-        "agent_id = ?) "
-        "WHERE id = ?",
+        "agent_id = ?) WHERE id = ?",
         (attempt.agent_id,) * 2,
     )
     db.execute("DELETE FROM bests")

@@ -191,8 +191,7 @@ def _add_source(
 ) -> None:
     db.execute(
         "INSERT INTO sources (id, kind, base, author, reason, fork_id, seq, recorded_at, frontier, "
-        "definition, "
-        f"agents) VALUES (?{', ?' * 10})",
+        f"definition, agents) VALUES (?{', ?' * 10})",
         (
             *facts,
             envelope["seq"],

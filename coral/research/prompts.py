@@ -137,6 +137,5 @@ def invalidated(attempt: Attempt, reason: str) -> str:
 def regraded(reason: str) -> str:
     return (
         f"Attempts have been graded again: {reason}\nScores that you remember, or read in notes, may "
-        "be out of "
-        "date. `coral log` has the new ranking."
+        "be out of date. `coral log` has the new ranking."
     )

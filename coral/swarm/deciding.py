@@ -112,8 +112,7 @@ def _combine(
             except chains.Conflict as conflict:
                 raise Refused(
                     f"What {agent_id} has since committed on Main cannot be replayed on the Fork: "
-                    f"{conflict}. "
-                    "Nothing was changed, and the Fork is still open."
+                    f"{conflict}. Nothing was changed, and the Fork is still open."
                 ) from conflict
             for old, new in zip(later, made, strict=True):
                 heads[agent_id] = new.commit

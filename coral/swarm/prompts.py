@@ -137,8 +137,7 @@ def left_behind(commit: str, plugin_id: str) -> str:
     if plugin_id:
         return (
             f"Your work on the draft of {plugin_id} was dropped. It is kept in the commit {commit}. To go "
-            f"on with it: "
-            f"`cd {DRAFTS}/{plugin_id} && git cherry-pick main..{commit[:12]}`, or rebase it."
+            f"on with it: `cd {DRAFTS}/{plugin_id} && git cherry-pick main..{commit[:12]}`, or rebase it."
         )
     return (
         f"Work of your last turn was dropped. It is kept in the commit {commit}: `git show {commit[:12]}` "
