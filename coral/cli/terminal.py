@@ -90,7 +90,8 @@ def session(yes: bool = False, grants: list[str] | None = None) -> Iterator[tupl
         return confirm("Grant all of this?")
 
     can_ask = sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):  # A script's `&` would have the first ignored.
+        signal.signal(number, signal.default_int_handler)
     try:
         yield Consent(yes, grants or (), ask if can_ask else None), progress
     finally:
