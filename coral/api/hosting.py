@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from coral.api.overrides import words_of as words_of
+from coral.api.overrides import words_of
 from coral.api.run import Run
 from coral.bundled import find_blueprint
 from coral.errors import CoralError

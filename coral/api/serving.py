@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from coral import json_text
-from coral.api.hosting import words_of
+from coral.api.overrides import words_of
 from coral.api.run import Run
 from coral.api.served_harness import ServedHarness
 from coral.blueprint.served import Terms
@@ -43,8 +43,7 @@ class Harnesses:
         progress: Progress | None = None,
     ) -> None:
         self._settings = load_settings()
-        words = words_of(overrides) if isinstance(overrides, Mapping) else overrides
-        self._terms, self._progress = Terms(words, self._settings), progress or Progress()
+        self._terms, self._progress = Terms(words_of(overrides), self._settings), progress or Progress()
         self._roots = [Path(os.path.expanduser(root)).resolve() for root in roots]
         for root in self._roots:
             if not root.is_dir():

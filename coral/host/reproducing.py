@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +18,7 @@ from coral.bundled import GRADERS
 from coral.context import RunContext
 from coral.engine.client import Engine
 from coral.errors import CoralError
+from coral.faults import temporary_folder
 from coral.gateway.server import Gateway
 from coral.grading.environment import LIMITS, LOCKED_KEYS, differences, file_digests
 from coral.grading.grader import Cancelled
@@ -106,8 +106,8 @@ class Reproduction:
         grants = self._consent.decide(requests, {}, "run")
         check_grader_models(definition)
         store.check_size(EMPTY_TREE, seed, MAX_SEED_BYTES)
-        with tempfile.TemporaryDirectory(prefix="coral-") as scratch:
-            folder = RunFolder(Path(scratch).resolve())
+        with temporary_folder() as scratch:
+            folder = RunFolder(scratch)
             prepare_disk(folder, settings)
             creation.make_blank(folder, definition, seed, grants)
             with run_context(

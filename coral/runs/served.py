@@ -41,7 +41,8 @@ def summary(folder: RunFolder, state: State) -> HarnessSummary:
         "last_answer": last.get("answer"),
         "last_error": last.get("error"),
         "message_count": len(lines),
-        "tool_call_count": row.tool_calls + (_calls_since(folder, mail[0]["recordedAt"]) if mail else 0),
+        "tool_call_count": row.tool_calls
+        + (len(tool_activity(folder, mail[0]["recordedAt"])) if mail else 0),
         "created_at": state.run().created_at,
     }
 
@@ -68,10 +69,6 @@ def tool_activity(folder: RunFolder, since: str | None) -> list[ToolActivity]:
             for each in [each for each in calls[-200:] if each["id"] == step.get("id", "")][-1:]:
                 each["ok"], each["result"] = not step.get("failed"), step["text"]
     return calls
-
-
-def _calls_since(folder: RunFolder, moment: str) -> int:
-    return len(tool_activity(folder, moment))
 
 
 def _lines(folder: RunFolder, state: State) -> list[bytes]:
