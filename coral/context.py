@@ -13,7 +13,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from coral.blueprint.definition import Definition
+from coral.blueprint.definition import Budget, Definition
 from coral.blueprint.swarm import Swarm
 from coral.engine import disk
 from coral.engine.client import Engine, EngineError
@@ -28,6 +28,7 @@ from coral.sandbox.channel import start_thread
 from coral.settings import Settings
 from coral.spending import Caps, Purse
 from coral.store.repository import GitStore
+from coral.text import problem_text
 
 Handler = Callable[[Any, dict[str, Any]], None]
 Approval = Callable[[str, dict[str, Any]], bool | str]
@@ -74,8 +75,7 @@ class Ending:
             return self._changed.wait_for(lambda: self.haste >= haste, seconds)
 
 
-def caps_of(definition: Definition, own: Settings) -> Caps:
-    stop = definition.run.stop
+def caps_of(stop: Budget, own: Settings) -> Caps:
     return Caps(stop.max_cost_usd or own.max_cost_usd, stop.max_tokens or own.max_tokens, not stop.max_tokens)
 
 
@@ -150,7 +150,7 @@ class RunContext:
 
     @property
     def caps(self) -> Caps:
-        return caps_of(self.definition, self.settings)
+        return caps_of(self.definition.run.stop, self.settings)
 
     def fail(self, error: BaseException) -> None:
         """Ends the run at once. Whatever was acknowledged is in the ledger, so `resume` can go on."""
@@ -196,8 +196,7 @@ class RunContext:
             except (Refused, ConnectionError):
                 raise
             except ValidationError as error:
-                problem = error.errors()[0]
-                raise Refused(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from error
+                raise Refused(problem_text(error)) from error
             except Exception as error:
                 if is_disk_full(error) or isinstance(error, (sqlite3.OperationalError, EngineError)):
                     self.fail(error)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import json
 import math
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from coral.errors import Refused
@@ -37,6 +38,16 @@ def leaves(value: object, name: str = "") -> Iterator[tuple[str, object]]:
             yield from leaves(inner, f"{name}.{key}" if name else key)
     else:
         yield name, value
+
+
+def words_of(overrides: Mapping[str, object] | Sequence[str]) -> list[str]:
+    """Overrides, as on the command line."""
+    if not isinstance(overrides, Mapping):
+        return list(overrides)
+    return [
+        f"{key}={json.dumps(value, ensure_ascii=False, default=os.fspath)}"
+        for key, value in overrides.items()
+    ]
 
 
 @contextlib.contextmanager

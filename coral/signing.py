@@ -6,7 +6,6 @@ import contextlib
 import json
 import os
 import re
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
+from coral.durable import write_once
 from coral.errors import CoralError
 from coral.text import one_line
 
@@ -81,9 +81,4 @@ def _private_key() -> Ed25519PrivateKey:
 
 def _make_key(path: Path) -> None:
     formats = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=path.parent) as draft, contextlib.suppress(FileExistsError):
-        draft.write(Ed25519PrivateKey.generate().private_bytes(*formats))
-        draft.flush()
-        os.fsync(draft.fileno())
-        os.link(draft.name, path)  # Of two that start at once, the first one's stands.
+    write_once(path, Ed25519PrivateKey.generate().private_bytes(*formats))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 # Control codes, the overrides that reorder text, and halves of characters.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -47,6 +48,21 @@ def parse_size(text: str) -> int:
     if not match:
         raise ValueError("should be a size such as 512M or 4G")
     return int(float(match[1]) * 1024 ** _UNITS.index(match[2] or "B"))
+
+
+def key_name(key: Sequence[str | int]) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key).removeprefix(".")
+
+
+def first_problem(error: Any) -> tuple[tuple[str | int, ...], str]:
+    """The key and the reason, from pydantic's error."""
+    problem = error.errors()[0]
+    return problem["loc"], problem["msg"].removeprefix("Value error, ")
+
+
+def problem_text(error: Any, whole: str = "The request") -> str:
+    key, reason = first_problem(error)
+    return f"{key_name(key) or whole}: {reason}."
 
 
 def count(number: int, noun: str) -> str:

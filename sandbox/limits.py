@@ -1,9 +1,10 @@
-"""Notices that the kernel enforced one of this container's limits, so that the host can say which."""
+"""A container's limits: what it has used, and which one the kernel enforced, so that the host can say."""
 
 from __future__ import annotations
 
 import errno
 import os
+import resource
 import threading
 import time
 
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from coral.sandbox.channel import Channel
 
 POLL_SECONDS = 0.25
+OPEN_FILES = 65_536
 
 # Under cgroup v2, then v1.
 _COUNTERS = (
@@ -26,6 +28,12 @@ _USAGE = (
     ("peak_memory", "memory.peak", 0, 1),
     ("peak_memory", "memory/memory.max_usage_in_bytes", 0, 1),
 )
+
+
+def allow_open_files() -> None:
+    """Shells, systemd and Docker 29 allow 1,024 at first."""
+    now, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(now, min(OPEN_FILES, most)), most))
 
 
 def usage() -> dict[str, float]:

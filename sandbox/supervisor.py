@@ -8,7 +8,7 @@ import sys
 
 from coral.sandbox import paths
 from coral.sandbox.channel import Channel, start_thread
-from coral.sandbox.limits import LimitWatch, usage
+from coral.sandbox.limits import LimitWatch, allow_open_files, usage
 from coral.sandbox.processes import Processes
 from coral.sandbox.wire import take_stdio
 
@@ -28,6 +28,7 @@ def pump_then_exit(channel: Channel) -> None:
 
 def main() -> None:
     role = sys.argv[1]
+    allow_open_files()
     # A first process ignores signals from inside, unless it has a handler as Python's for SIGINT.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     channel = Channel(take_stdio(), {}, host=False)

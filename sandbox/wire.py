@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 MESSAGE, REFUSAL, BYTES, STDOUT, STDERR = range(5)
 CHUNK = 64 * 1024
 MAX_MESSAGE = 1024 * 1024
+MAX_MAIL = 100_000
+"""Characters in a message to an agent."""
+MAX_PLUGIN_BODY = 16 * 1024 * 1024
 
 _HEADER = struct.Struct(">BI")
 

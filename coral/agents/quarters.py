@@ -20,7 +20,6 @@ from coral.text import format_size, one_line
 
 _LINKED = ("notes", "skills", "attempts", "eval_logs", "roles")
 _PREPARE_SECONDS = 600
-_ROOM_TO_CLEAN_UP = 16 * 1024**2
 
 
 def make_writable_folder(folder: Path) -> None:
@@ -127,9 +126,8 @@ class Quarters:
         sandbox = Sandbox(context.engine, spec, self._handlers)
         self._open.callback(sandbox.close)
 
-        allowance = used + _ROOM_TO_CLEAN_UP if used > limit else limit
         self._open.enter_context(
-            self._watch.quota([self._folder], used, allowance, lambda: sandbox.stop_at_limit("disk"))
+            self._watch.quota([self._folder], used, limit, lambda: sandbox.stop_at_limit("disk"))
         )
         if may_share:
             full = Stop(

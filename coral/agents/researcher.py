@@ -9,7 +9,7 @@ from coral.context import Handler, RunContext
 from coral.engine.sandbox import Sandbox
 from coral.errors import Refused
 from coral.ledger import events
-from coral.ledger.chain import Envelope
+from coral.ledger.chain import Envelope, text_of
 from coral.research import prompts
 from coral.research.agenda import Agenda
 from coral.research.moving import migrate
@@ -65,7 +65,7 @@ class Researcher(Duty):
         self._requests.harness_facts = self.agent.harness.provenance
 
     def prompt(self, inputs: list[Envelope], told: int) -> str:
-        return "\n\n".join(_text_of(message) for message in inputs if message["seq"] > told) or _GO_ON
+        return "\n\n".join(_prompt_of(message) for message in inputs if message["seq"] > told) or _GO_ON
 
     def record(self, sandbox: Sandbox, turn: events.TurnRecorded, session: str | None) -> events.TurnRecorded:
         with self._context.ledger.transaction():
@@ -95,6 +95,6 @@ class Researcher(Duty):
             self._overstayed = True
 
 
-def _text_of(message: Envelope) -> str:
-    text = "\n".join(part["text"] for part in message["data"]["content"])
+def _prompt_of(message: Envelope) -> str:
+    text = text_of(message["data"])
     return f"A message from the operator:\n{text}" if message["actor"].startswith("human/") else text

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import queue
 import random
 import shutil
@@ -22,7 +21,8 @@ from coral.blueprint.places import Places
 from coral.blueprint.suite import Cell, Suite, load_suite
 from coral.blueprint.team import check_team
 from coral.bundled import GRADERS
-from coral.context import Ties
+from coral.context import Ties, caps_of
+from coral.durable import locked
 from coral.errors import CoralError, Halted
 from coral.host.host import Host
 from coral.host.readiness import check_environment
@@ -35,7 +35,7 @@ from coral.runs.finding import is_bench, slug
 from coral.runs.folder import LEDGER, is_run_folder
 from coral.sandbox.channel import start_thread
 from coral.settings import load_settings
-from coral.spending import Caps, Purse, Spending
+from coral.spending import Purse, Spending
 from coral.text import count, format_duration, one_line
 
 _FAULTS = (CoralError, OSError, sqlite3.Error)
@@ -70,13 +70,7 @@ class _Bench:
         self._consent = Consent(
             consent.yes, [n for n in consent.named if SELF_REPORTED.is_named_by(n)], given=given
         )
-        budget, own = self._suite.budget, self._settings
-        caps = Caps(
-            budget.max_cost_usd or own.max_cost_usd,
-            budget.max_tokens or own.max_tokens,
-            not budget.max_tokens,
-        )
-        self._purse = Purse(caps, Spending())
+        self._purse = Purse(caps_of(self._suite.budget, self._settings), Spending())
         self._hosts: dict[Path, Host] = {}
         self._is_stopping = False
         self._lock = threading.Condition()
@@ -89,11 +83,8 @@ class _Bench:
         ):
             raise CoralError(f"{self.folder} is not empty, and holds no benchmark. Name another with --out.")
         self.folder.mkdir(parents=True, exist_ok=True)
-        with _not_a_link(self.folder / "bench.lock").open("a") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise CoralError(f"Another coral is running the benchmark in {self.folder}.") from None
+        taken = f"Another coral is running the benchmark in {self.folder}."
+        with locked(_not_a_link(self.folder / "bench.lock"), taken):
             self._record = self._updated_record()
             waiting = self._unfinished()
             self._progress.note(f"{count(len(waiting), 'run')} to do in {self.folder}")
@@ -155,7 +146,7 @@ class _Bench:
             definition=digest_of(definition.model_dump(exclude_defaults=True)),
             repeats=self._suite.repeats,
         )
-        own = replace(places, run_dir=None, results=places.folder)
+        own = places.without_results()
         yield from requests_of(definition, blueprint.origins, self._settings, own)
 
     def _updated_record(self) -> BenchRecord:

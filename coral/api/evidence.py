@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from coral.api.overrides import words_of
 from coral.api.reading import Reader
 from coral.errors import CoralError
+from coral.json_text import words_of
 from coral.progress import Progress
 from coral.runs.run import recipients
 

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import json
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from coral.api.overrides import words_of
 from coral.api.run import Run
 from coral.bundled import find_blueprint
 from coral.errors import CoralError
+from coral.json_text import words_of
 from coral.progress import Progress
 from coral.runs.folder import LEDGER
 
@@ -42,7 +41,7 @@ def opened(
     if not (path / LEDGER).is_file() or any(
         (path / name).exists() for name in ("task.yaml", "snapshot.json")
     ):
-        named = [f"workspace.run_dir={json.dumps(str(folder), ensure_ascii=False)}"] if folder else []
+        named = words_of({"workspace.run_dir": folder} if folder else {})
         return opening.start(find_blueprint(path), [*overrides, *named], consent, progress, ties)
     if folder:
         raise CoralError(f"{path} is a run already, so it takes no other folder.")

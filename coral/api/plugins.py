@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from coral.api.evidence import Evidence
+from coral.durable import write_once
 from coral.errors import Refused
 from coral.progress import Progress
 from coral.runs.trajectory import last_entries
+from coral.sandbox.wire import MAX_PLUGIN_BODY
 from coral.text import one_line
-
-MAX_INPUT = 16 * 1024**2
 
 
 class PluginResponse(NamedTuple):
@@ -59,13 +58,8 @@ class PluginAccess(Evidence):
         import secrets
 
         path = self.folder.plugins / self._require_plugin(plugin_id) / "input.key"
-        path.parent.mkdir(parents=True, exist_ok=True)
         if not path.exists():
-            draft = path.with_suffix(f".{secrets.token_hex(4)}")
-            draft.write_text(secrets.token_urlsafe(24))
-            with contextlib.suppress(FileExistsError):
-                os.link(draft, path)
-            draft.unlink()
+            write_once(path, secrets.token_urlsafe(24).encode())
         return path.read_text()
 
     def render_plugin(self, plugin_id: str) -> PluginResponse:
@@ -82,8 +76,8 @@ class PluginAccess(Evidence):
     ) -> PluginResponse:
         import base64
 
-        if len(body) > MAX_INPUT:
-            raise Refused(f"A plugin takes at most {MAX_INPUT >> 20} MiB at once.")
+        if len(body) > MAX_PLUGIN_BODY:
+            raise Refused(f"A plugin takes at most {MAX_PLUGIN_BODY >> 20} MiB at once.")
         given = {"path": path, "headers": dict(headers or {}), "body": base64.b64encode(body).decode()}
         return self._ask_plugin(plugin_id, "receive", given)
 

@@ -17,8 +17,8 @@ from coral.blueprint.served import Terms
 from coral.context import Approval, Ties
 from coral.errors import Busy, CoralError, NotFound, Unanswered
 from coral.host import opening
-from coral.host.creation import operator
 from coral.host.harness_host import Answer, HarnessHost
+from coral.host.operator import operator
 from coral.ledger.harness_events import HarnessClosed
 from coral.progress import Progress
 from coral.runs import served

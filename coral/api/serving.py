@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
 import shutil
 import threading
@@ -13,13 +12,15 @@ from pathlib import Path
 from typing import Any, Self
 
 from coral import json_text
-from coral.api.overrides import words_of
 from coral.api.run import Run
 from coral.api.served_harness import ServedHarness
 from coral.blueprint.served import Terms
 from coral.context import Approval, Ties, caps_of
+from coral.durable import locked
 from coral.errors import Busy, CoralError, NotFound, NotGranted, Refused
 from coral.host import creation
+from coral.host.reserving import reserve_in
+from coral.json_text import words_of
 from coral.progress import Progress
 from coral.runs.finding import runs_in
 from coral.runs.folder import is_run_folder
@@ -50,15 +51,10 @@ class Harnesses:
                 raise CoralError(f"There is no folder {root}.")
         self.folder = Path(folder).resolve()
         self.folder.mkdir(parents=True, exist_ok=True)
-        self._lock_file = (self.folder / "serve.lock").open("a")
-        try:
-            fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            self._lock_file.close()
-            raise CoralError(
-                f"Another coral is serving {self.folder}. Stop it, or name another folder."
-            ) from None
-        self._purse = Purse(caps_of(self._terms.definition, self._settings), Spending())
+        self._held = contextlib.ExitStack()
+        taken = f"Another coral is serving {self.folder}. Stop it, or name another folder."
+        self._held.enter_context(locked(self.folder / "serve.lock", taken))
+        self._purse = Purse(caps_of(self._terms.definition.run.stop, self._settings), Spending())
         self._open: dict[str, ServedHarness] = {}
         self._making, self._is_stopped = 0, False
         self._lock = threading.Lock()
@@ -70,7 +66,7 @@ class Harnesses:
 
     def __exit__(self, *_: object) -> None:
         self.stop()
-        self._lock_file.close()
+        self._held.close()
 
     def __getitem__(self, id: str) -> ServedHarness:
         if not (found := self._open.get(id)) or found.is_closed:
@@ -111,7 +107,7 @@ class Harnesses:
         definition = self._terms.definition_for(options, root)
         json_text.check(options, "The request")
         with contextlib.ExitStack() as unfinished, self._room():
-            folder = creation.reserve_in(self.folder)
+            folder = reserve_in(self.folder)
             unfinished.callback(shutil.rmtree, folder.path, ignore_errors=True)
             with folder.locked():
                 creation.make_harness(folder, definition, root, options)

@@ -13,9 +13,11 @@ from pydantic import Field, ValidationError
 from coral import yaml_text
 from coral.blueprint.agents import Assignment, RuntimeOptions
 from coral.blueprint.section import Section
+from coral.durable import write_whole
 from coral.errors import CoralError
 from coral.harnesses import canonical_name
 from coral.settings import settings_file
+from coral.text import first_problem, key_name
 from coral.yaml_text import Key
 
 
@@ -65,19 +67,16 @@ def checked(data: object, place: Callable[[Key], str]) -> Bindings:
             where = ("agents", name)
             binding.assignment()
     except ValidationError as error:
-        problem = error.errors()[0]
-        key = (*where, *problem["loc"])
-        reason = problem["msg"].removeprefix("Value error, ")
-        raise CoralError(f"{place(key)}: {'.'.join(map(str, key))} is not valid: {reason}.") from error
+        inner, reason = first_problem(error)
+        key = (*where, *inner)
+        raise CoralError(f"{place(key)}: {key_name(key)} is not valid: {reason}.") from error
     return found
 
 
 def write(bindings: Bindings, path: Path | None = None) -> None:
     path = (path or default_file()).resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_suffix(".draft")
-    draft.write_text(yaml.safe_dump(bindings.model_dump(exclude_defaults=True), allow_unicode=True), "utf-8")
-    draft.replace(path)
+    write_whole(path, yaml.safe_dump(bindings.model_dump(exclude_defaults=True), allow_unicode=True).encode())
 
 
 def apply(data: dict[str, Any], place: Callable[[Key], str]) -> Iterator[Key]:

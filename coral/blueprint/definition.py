@@ -117,12 +117,15 @@ class WorkspaceSection(Section):
     base_dir: str = ""
 
 
-class StopSection(Section):
+class Budget(Section):
+    max_cost_usd: Annotated[FiniteFloat, Field(gt=0), Number] | None = None
+    max_tokens: Annotated[int, Field(ge=1, le=10**15), Number] | None = None
+
+
+class StopSection(Budget):
     score_threshold: Annotated[FiniteFloat, Number] | None = None
     max_real_attempts: Count | None = None
     max_seconds: Annotated[Seconds, Field(gt=0)] | None = None
-    max_cost_usd: Annotated[FiniteFloat, Field(gt=0), Number] | None = None
-    max_tokens: Annotated[int, Field(ge=1, le=10**15), Number] | None = None
 
 
 class Migration(Section):

@@ -13,13 +13,13 @@ from typing import Any, Literal
 from coral.blueprint.builtin import BuiltinOptions
 from coral.blueprint.definition import Definition, Migration
 from coral.blueprint.legacy import GatewaySection, SrtSection
-from coral.blueprint.loader import Origins
+from coral.blueprint.origins import Origins
 from coral.blueprint.places import Places
 from coral.blueprint.team import assignments, extras_of, harness_for, login_of
 from coral.errors import CoralError
 from coral.harnesses import HARNESSES
 from coral.settings import Settings
-from coral.store.seeds import Repository
+from coral.store.foreign import Repository
 from coral.text import format_size
 
 How = Literal["named", "override", "prompt", "yes"]

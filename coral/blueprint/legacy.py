@@ -18,6 +18,16 @@ UNSUPPORTED = {
         ("grader.type", "grader.module"), "Name the grader as `grader.entrypoint: module:Class`."
     ),
 }
+WITHOUT_EFFECT = (
+    *("run.session", "agents.isolate_user", "agents.sandbox.enabled", "agents.sandbox.network"),
+    *(
+        "agents.gateway.enabled",
+        "agents.gateway.port",
+        "islands.migration.resync_bystanders",
+        "workspace.base_dir",
+    ),
+)
+
 _SRT_REPLACEMENTS = {
     "provider": "Choose a stronger container runtime with CORAL_RUNTIME.",
     "allowed_domains": "List the hosts in sandbox.allow_hosts.",

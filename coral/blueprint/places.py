@@ -6,7 +6,7 @@ import functools
 import os
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from coral.blueprint.loader import Blueprint
@@ -60,6 +60,13 @@ class Places:
         )
         places._check(blueprint)
         return places
+
+    def without_results(self) -> Places:
+        """For work that keeps no run where the blueprint says, and so needs no grant for that."""
+        return replace(self, run_dir=None, results=self.folder)
+
+    def for_grading(self) -> Places:
+        return replace(self.without_results(), repo=None, seed=None, skills={})
 
     def withheld(self, root: Path, also: Iterable[Path] = ()) -> Callable[[Path], bool]:
         """A test for what must stay behind when the folder `root` is copied for agents."""

@@ -11,12 +11,12 @@ from urllib.parse import urlsplit
 from coral.blueprint.builtin import BuiltinOptions
 from coral.blueprint.definition import Definition
 from coral.blueprint.grants import Consent, How, requests_of
-from coral.blueprint.loader import key_name, override_definition, stored_definition
+from coral.blueprint.loader import override_definition, stored_definition
 from coral.blueprint.team import assignments, problems_with
 from coral.errors import CoralError, NotGranted, Refused
 from coral.sandbox import paths
 from coral.settings import Settings
-from coral.text import one_line
+from coral.text import key_name, one_line
 
 _BASE = {
     "task": {"name": "Harness", "description": "A harness of `coral serve`."},

@@ -15,6 +15,8 @@ from pydantic import Field, JsonValue, ValidationError
 from coral import json_text
 from coral.blueprint import loader
 from coral.blueprint.definition import Definition
+from coral.blueprint.explaining import explain
+from coral.blueprint.origins import Origins
 from coral.blueprint.section import matching
 from coral.blueprint.swarm import Entry, Swarm
 from coral.blueprint.team import check_members
@@ -23,7 +25,7 @@ from coral.harnesses import HARNESSES, canonical_name
 from coral.runs.pins import read_pin
 from coral.store.bundles import opened_bundle
 from coral.store.seeds import workspace_files
-from coral.text import one_line
+from coral.text import key_name, one_line
 
 FILE = "snapshot.json"
 FORMAT_VERSION = 1
@@ -117,13 +119,13 @@ def validate(model: type[_T], data: Any, source: str, dropped: list[str] | None 
         problems = error.errors()
     unknown = [problem["loc"] for problem in problems if problem["type"] == "extra_forbidden"]
     if unknown and dropped is None:
-        raise Refused(f"{source}: there is no key {one_line(loader.key_name(unknown[0]))}. Remove it.")
+        raise Refused(f"{source}: there is no key {one_line(key_name(unknown[0]))}. Remove it.")
     if other := [problem for problem in problems if problem["type"] != "extra_forbidden"]:
-        raise Refused(f"{source}: {loader.explain(other[0]).replace(', indented below it', '')}")
+        raise Refused(f"{source}: {explain(other[0]).replace(', indented below it', '')}")
     assert dropped is not None
     for key in unknown:
         del functools.reduce(operator.getitem, key[:-1], data)[key[-1]]
-        dropped.append(loader.key_name(key))
+        dropped.append(key_name(key))
     return model.model_validate(data)
 
 
@@ -140,7 +142,7 @@ def missing_grader(swarm: Swarm, folder: Path) -> str | None:
     )
 
 
-def check_overrides(origins: loader.Origins, *, first: bool) -> None:
+def check_overrides(origins: Origins, *, first: bool) -> None:
     for key, word in origins.overrides.items():
         name = ".".join(map(str, key))
         if name not in RUN_KEYS and not (first and name.startswith(_FIRST_KEYS) and "_options" not in name):

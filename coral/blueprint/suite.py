@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BeforeValidator, Field, FiniteFloat, JsonValue, ValidationError
 
 from coral import yaml_text
-from coral.blueprint.loader import Origins, explain, key_name
+from coral.blueprint.definition import Budget
+from coral.blueprint.explaining import explain
+from coral.blueprint.origins import Origins
 from coral.blueprint.section import Count, Number, Section, Text, matching
 from coral.bundled import GRADERS
 from coral.errors import CoralError
+from coral.json_text import words_of
 from coral.runs.finding import slug
-from coral.text import one_line
+from coral.text import key_name, one_line
 
 MAX_RUNS = 10_000
 _Name = Annotated[str, Field(max_length=60), matching(r"(?s).*[^\W_].*", "a name with a letter or a digit")]
@@ -30,11 +32,6 @@ class SuiteTask(Section):
     overrides: _Overrides = {}
 
 
-class SuiteBudget(Section):
-    max_cost_usd: Annotated[FiniteFloat, Field(gt=0), Number] | None = None
-    max_tokens: Annotated[int, Field(ge=1, le=10**15), Number] | None = None
-
-
 def _as_task(value: object) -> object:
     return {"path": value} if isinstance(value, str) else value
 
@@ -46,7 +43,7 @@ class Suite(Section):
     overrides: _Overrides = {}
     repeats: Count = 1
     concurrency: Count = 1
-    budget: SuiteBudget = Field(default_factory=SuiteBudget)
+    budget: Budget = Field(default_factory=Budget)
 
 
 @dataclass(frozen=True)
@@ -85,7 +82,7 @@ def load_suite(file: Path) -> tuple[Suite, list[Cell]]:
             task.name or _name_of(path),
             name,
             path,
-            _words(suite.overrides, task.overrides, own),
+            [word for layer in (suite.overrides, task.overrides, own) for word in words_of(layer)],
             task.threshold,
         )
         for task in suite.tasks
@@ -113,9 +110,3 @@ def _find_task(folder: Path, written: str) -> Path:
 
 def _name_of(path: Path) -> str:
     return path.parent.name if path.name == "task.yaml" else path.name
-
-
-def _words(*layers: dict[str, Any]) -> list[str]:
-    return [
-        f"{key}={json.dumps(value, ensure_ascii=False)}" for layer in layers for key, value in layer.items()
-    ]

@@ -9,7 +9,7 @@ from coral.blueprint.agents import AgentsSection, Assignment
 from coral.blueprint.definition import Definition
 from coral.blueprint.heartbeats import problems_of
 from coral.blueprint.legacy import refusals
-from coral.blueprint.loader import Origins
+from coral.blueprint.origins import Origins
 from coral.errors import CoralError, Refused
 from coral.harnesses import HARNESSES
 from coral.harnesses.base import Harness, Login, Setup

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
+from coral.cli.status_text import agent_table, spending_text, waiting_text
 from coral.host.host import Host
 from coral.runs import report
 from coral.text import count, format_duration, one_line
@@ -58,7 +59,7 @@ def _render(host: Host, height: int) -> Text:
     queued = min(max(spare - _LEADERS, 1), _QUEUED)
     leaders = leaders[: max(spare - queued, 1)]
     room = max(height - _FRAME_LINES - queued - max(len(leaders), 1), 3)
-    agents = report.agent_table(status["agents"], report.caveats(leaders[0]) if leaders else []).splitlines()
+    agents = agent_table(status["agents"], report.caveats(leaders[0]) if leaders else []).splitlines()
     sections = {
         "Leaderboard": report.attempt_table(leaders).splitlines() if leaders else ["No score yet."],
         "Agents": _at_most(agents, room + 1, "agent"),
@@ -69,7 +70,7 @@ def _render(host: Host, height: int) -> Text:
     text.append(
         f"   {format_duration(status['seconds'])}   {count(status['attempts'], 'attempt')}   seed {seed}"
     )
-    text.append(f"   {report.spending_text(status)}\n")
+    text.append(f"   {spending_text(status)}\n")
     for title, lines in sections.items():
         text.append(f"\n{title}\n", "bold cyan")
         for number, line in enumerate(lines):
@@ -77,7 +78,7 @@ def _render(host: Host, height: int) -> Text:
             text.append(
                 line + "\n", "green" if is_best else "dim" if number == 0 and title != "Queue" else ""
             )
-    if waiting := report.waiting_text(status):
+    if waiting := waiting_text(status):
         text.append(f"\nWaiting: {waiting}", "yellow")
     if ending.haste:
         text.append(

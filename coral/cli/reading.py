@@ -1,7 +1,6 @@
 """Commands that read a run. They work on live and stopped runs alike."""
 
 import shlex
-import signal
 from json import dumps
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +10,7 @@ from typer import Argument, Option
 from coral.api import Run
 from coral.cli import swarm_text
 from coral.cli.options import DiffPath, Follow, Hash, Json, RunOption, TaskOption
+from coral.cli.status_text import run_table
 from coral.errors import CoralError
 from coral.runs import report
 from coral.runs.run import statuses
@@ -136,7 +136,7 @@ def runs(
 ) -> None:
     """List the runs under the nearest results/ folder, newest first."""
     found = statuses(task, None if every else count)
-    print(report.as_json(found) if json else report.run_table(found, verbose))
+    print(report.as_json(found) if json else run_table(found, verbose))
 
 
 def ui(
@@ -156,7 +156,6 @@ def ui(
     from coral.web.launch import Address
     from coral.web.server import serve
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that an unpacked archive is removed.
     try:
         if (named := path or run) and is_bench(Path(named)):
             shown: Path | None = Path(named).resolve()

@@ -1,6 +1,5 @@
 """Commands that make, run and steer runs."""
 
-import json as json_format
 import re
 import shlex
 import shutil
@@ -14,6 +13,7 @@ from coral.api import Run
 from coral.api.hosting import opened
 from coral.bundled import GRADERS, find_blueprint
 from coral.cli import swarm_text
+from coral.cli.checks_text import checks_text
 from coral.cli.options import (
     Detach,
     Grant,
@@ -27,7 +27,9 @@ from coral.cli.options import (
     ViewPort,
     Yes,
 )
+from coral.cli.status_text import status_report
 from coral.errors import CoralError
+from coral.json_text import words_of
 from coral.runs import report
 from coral.runs.finding import find_run
 from coral.runs.folder import LEDGER
@@ -66,7 +68,7 @@ def demo(
     if status["best"]:
         picture = folder.public.eval_logs / status["best"]["commit_hash"] / "packing.svg"
         status["picture"] = str(shutil.copyfile(picture, folder.path / "best-packing.svg"))
-    print(report.as_json(status) if json else report.status_report(status))
+    print(report.as_json(status) if json else status_report(status))
     if status["best"] and not json:
         print(f"\nA picture of the best packing: {status['picture']}")
 
@@ -105,7 +107,7 @@ def validate(
         if json:
             print(report.as_json({"score": None, "error": str(error)}))
         raise
-    parts = (report.attempt_text(Attempt.from_dict(result), result), report.checks_text(result["checks"]))
+    parts = (report.attempt_text(Attempt.from_dict(result), result), checks_text(result["checks"]))
     print(report.as_json(result) if json else "\n\n".join(parts))
     raise Exit(1 if result["score"] is None else 0)
 
@@ -220,7 +222,7 @@ def resume(
 
 def _of_team(runtime: str | None, model: str | None) -> list[str]:
     chosen = {"runtime": runtime, "model": model or (runtime and "")}
-    return [f"agents.{key}={json_format.dumps(value)}" for key, value in chosen.items() if value is not None]
+    return words_of({f"agents.{key}": value for key, value in chosen.items() if value is not None})
 
 
 def _check_port(port: int | None) -> None:

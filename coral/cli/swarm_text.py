@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
+from coral.cli.status_text import heading, refusals_text, spending_text, status_report
 from coral.runs import report
 from coral.runs.naming import WORKSPACE_TITLES, short
 from coral.spending import Spending, dollars
@@ -15,7 +16,7 @@ from coral.text import count, format_score, inert, one_line, table
 def status_text(status: Mapping[str, Any]) -> str:
     """Of either kind of run."""
     if "swarm" not in status:
-        return report.status_report(status)
+        return status_report(status)
     swarm, is_past = status["swarm"], "at" in status
     waiting = [
         f"{short(p['id'])} by {p['author']}: {one_line('; '.join(p['changes']) or 'workspaces only')}"
@@ -27,12 +28,12 @@ def status_text(status: Mapping[str, Any]) -> str:
     if more := swarm.get("moreProposals", 0) + swarm.get("moreForks", 0):
         waiting.append(f"and {more:,} older")
     summary = {
-        **report.heading(status),
+        **heading(status),
         **({"State": "stopping, once its mail has run"} if swarm.get("draining") else {}),
         "Revision": swarm["revision"] or "none yet",
-        "Spent": "" if is_past else report.spending_text(status),
+        "Spent": "" if is_past else spending_text(status),
         "Open": "\n".join(waiting),
-        "Refused": "" if is_past else report.refusals_text(status),
+        "Refused": "" if is_past else refusals_text(status),
     }
     routes = swarm["definition"]["routes"]
     metered = not is_past and any(agent["spent"]["calls"] for agent in status["agents"])

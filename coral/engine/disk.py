@@ -15,6 +15,7 @@ _BLOCK = 4096
 _MAX_DEPTH = 256
 _UNMEASURABLE = 2**62
 _MIN_REST_SECONDS = 30
+_ROOM_TO_CLEAN_UP = 16 * 1024**2
 
 
 def usage(folders: Sequence[Path], *, unlock: int = stat.S_IRUSR | stat.S_IXUSR) -> int:
@@ -76,8 +77,9 @@ class DiskWatch:
 
     @contextlib.contextmanager
     def quota(
-        self, folders: Sequence[Path], used: int, allowance: int, on_exceeded: Callable[[], object]
+        self, folders: Sequence[Path], used: int, limit: int, on_exceeded: Callable[[], object]
     ) -> Iterator[None]:
+        allowance = used + _ROOM_TO_CLEAN_UP if used > limit else limit
         quota = _Quota(
             folders, allowance, on_exceeded, allowance - used, time.monotonic() + _MIN_REST_SECONDS
         )

@@ -1,38 +1,26 @@
-"""Removes a killed host's containers, even those that would not exit when their input ended.
-
-While the host lives, the janitor is only a shell that waits on a pipe.
-"""
+"""Removes a killed host's containers, even those that would not exit when their input ended."""
 
 from __future__ import annotations
 
 import contextlib
-import subprocess
 import sys
 import time
 from collections.abc import Iterator
 
 from coral.engine.client import Engine, EngineError
 from coral.engine.spec import HOST_LABEL
+from coral.janitor import if_killed
 
 
 @contextlib.contextmanager
 def janitor(engine: Engine) -> Iterator[None]:
     # -P keeps the current folder, which may be a blueprint's, off the import path.
-    sweeper = [sys.executable, "-P", "-m", "coral.engine.janitor", engine.host_id]
-    with subprocess.Popen(
-        ["/bin/sh", "-c", 'read done || exec "$@"', "coral-janitor", *sweeper],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        cwd="/",
-        start_new_session=True,
-    ) as process:
+    with if_killed(sys.executable, "-P", "-m", __name__, engine.host_id):
         try:
             yield
         finally:
             with contextlib.suppress(EngineError):
                 _remove_all(engine, engine.host_id)
-            process.communicate(b"\n")
 
 
 def _remove_all(engine: Engine, host_id: str) -> None:

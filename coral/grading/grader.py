@@ -1,60 +1,27 @@
-"""Grades one commit, and turns whatever happened into a result."""
+"""Gives a commit its result: repeats it, confirms a new best, and looks for forgery."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import queue
 import secrets
-import shutil
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import ValidationError
-
 from coral import intervals
 from coral.context import RunContext
-from coral.engine.sandbox import FINISHED, SIGNALLED, Stop
 from coral.engine.spec import Image
-from coral.errors import Refused
-from coral.faults import is_disk_full
 from coral.gateway.server import Gateway
-from coral.grading.checkouts import Checkouts
 from coral.grading.environment import lock_environment
-from coral.grading.pair import GraderSide, Habits, SubmissionSide, grading_spec
-from coral.grading.pool import WarmPool
-from coral.grading.report import Report, Usage, averaged, read_report, used_by
-from coral.ledger.events import EnvironmentLocked, Failure, Result
-from coral.sandbox import files
-from coral.sandbox.channel import Stream
+from coral.grading.report import Report, averaged, used_by
+from coral.grading.runner import (
+    TOLD_TO_AGENTS,
+    Runner,
+)
+from coral.ledger.events import EnvironmentLocked, Result
 from coral.sandbox.grading.verdicts import PORT
-from coral.sandbox.wire import Disconnected
-from coral.types import Attempt, Task
-
-MAX_LOG_BYTES = 32 * 1024**2
-MAX_LOG_FILES = 1000
-_LOG_SECONDS = 60
-_TRIES = 6
-
-_FAILURES: dict[str, Failure] = {
-    "memory": "out_of_memory",
-    "pids": "process_limit",
-    "disk": "disk_limit",
-    "output": "output_limit",
-    "timeout": "timeout",
-}
-_TOLD_TO_AGENTS = {
-    "grader_error": "The grader failed on this commit. The operator can see why.",
-    "invalid_result": "The grader's result was not a finite number.",
-    "seal_broken": "The grader tried to run this commit beside its private files, and was stopped.",
-    "output_limit": "The submission wrote more output or files than a grading allows.",
-}
-
-
-class Cancelled(Exception):
-    """The host is stopping. The attempt stays in the queue."""
+from coral.types import Attempt
 
 
 @dataclass(frozen=True)
@@ -73,35 +40,14 @@ class Grader:
         grader_image: Image,
         extra_images: Mapping[str, Image],
     ) -> None:
-        self.given: set[str] = set()
-        """The private files that gradings have copied to where submitted code runs."""
         self.keeps_logs = True
         """Agents can read those that are kept."""
         self.rechecks = False
         """Whether to look for forgery though the run's own grader has been checked."""
-        extras = {name: grading_spec(context, "extra", image) for name, image in extra_images.items()}
         self._images = {"submission": submission_image, "grader": grader_image}
         self._images |= {f"sandbox {name}": image for name, image in extra_images.items()}
         self._context = context
-        self._habits = habits = Habits()
-        self._checkouts = checkouts = Checkouts(context)
-        cpus, workers = context.cpus_for_grading, context.definition.grader.parallel.max_workers
-        self._cpus: queue.SimpleQueue[str] = queue.SimpleQueue()
-        for own in cpus or [""] * workers:
-            self._cpus.put(own)
-        spare = 0 if cpus else workers + 1  # One that is starting would take time from a timed grading.
-        self._submissions = WarmPool(
-            lambda cpuset: SubmissionSide(context, submission_image, cpuset, checkouts, habits),
-            SubmissionSide.warm,
-            spare,
-        )
-        self._graders = WarmPool(
-            lambda cpuset: GraderSide(
-                context, grader_image, cpuset, checkouts, habits, self._submissions, gateway, extras
-            ),
-            GraderSide.warm,
-            spare,
-        )
+        self.runner = Runner(context, gateway, submission_image, grader_image, extra_images)
 
     @functools.cached_property
     def environment(self) -> EnvironmentLocked:
@@ -143,7 +89,7 @@ class Grader:
             what = f"hands {report.given_data} to the submission's process, and takes the score from there"
             report = Report(
                 failure="seal_broken",
-                feedback=_TOLD_TO_AGENTS["seal_broken"],
+                feedback=TOLD_TO_AGENTS["seal_broken"],
                 diagnostics=f"The grader {what}.\n{PORT}",
             )
         chosen: dict[str, Any] = {
@@ -173,15 +119,10 @@ class Grader:
         return Graded(result, checked)
 
     def tidy(self) -> None:
-        """Removes used sandboxes and starts spare ones. Both take processor time that a result needs more."""
-        self._graders.tidy(refill=True)
-        self._submissions.tidy(refill=self._habits.submission)
+        self.runner.tidy()
 
     def close(self) -> None:
-        """Also cancels the gradings under way."""
-        self._graders.close()
-        self._submissions.close()
-        self._checkouts.close()
+        self.runner.close()
 
     def new_seeds(self) -> list[int]:
         return [secrets.randbits(32) for _ in range(self._context.definition.grader.repeats)]
@@ -189,109 +130,19 @@ class Grader:
     def _sample(self, attempt: Attempt, seeds: Sequence[int], checking: bool) -> list[Report]:
         """It ends at the first grading that gives no score."""
         witness = {"forge": [], "honest_score": 0} if checking else None
-        reports = [self._run(attempt, seeds[0], witness, keep_logs=self.keeps_logs)]
+        reports = [self.runner.run(attempt, seeds[0], witness, keep_logs=self.keeps_logs)]
         for seed in seeds[1:]:
             if reports[-1].score is None:
                 break
             self.tidy()
-            reports.append(self._run(attempt, seed))
+            reports.append(self.runner.run(attempt, seed))
         return reports
 
     def _can_be_forged(self, attempt: Attempt, seed: int, honest: Report) -> bool:
-        forged = self._run(attempt, seed, {"forge": honest.suspects, "honest_score": honest.score})
+        forged = self.runner.run(attempt, seed, {"forge": honest.suspects, "honest_score": honest.score})
         # A score that moved in some other way counts only if it would not have moved by itself.
-        return forged.followed or (forged.moved and self._run(attempt, seed).score == honest.score)
+        return forged.followed or (forged.moved and self.runner.run(attempt, seed).score == honest.score)
 
     def _would_lead(self, score: float | None) -> bool:
         best, sign = self._context.state.best(), self._context.definition.grader.sign
         return score is not None and (best is None or best.score is None or sign * score > sign * best.score)
-
-    def _job(self, attempt: Attempt, seed: int) -> dict[str, Any]:
-        task, is_seed = self._context.definition.task, attempt.agent_id == "seed"
-        facts = {
-            "commit_hash": attempt.commit_hash,
-            "agent_id": attempt.agent_id,
-            "budget_class": "real" if is_seed else attempt.budget_class,
-            "island_id": None if is_seed else self._context.state.agent(attempt.agent_id).island or None,
-            "random_seed": seed,
-        }
-        return Task(task.name, task.name, task.description, facts).to_dict()
-
-    def _run(self, attempt: Attempt, seed: int, witness: object = None, *, keep_logs: bool = False) -> Report:
-        cpuset = self._cpus.get()
-        try:
-            for _ in range(_TRIES):
-                grader = self._graders.take(cpuset)
-                report = self._converse(grader, attempt, self._job(attempt, seed), witness, keep_logs)
-                for side in filter(None, (grader, grader.submission)) if cpuset else ():
-                    self._context.engine.remove_container(side.sandbox.id)  # Before the next is timed there.
-                # A grading that was ended from outside says nothing of the commit.
-                if not (grader.sandbox.stopped and grader.sandbox.stopped.from_outside):
-                    break
-        finally:
-            self._cpus.put(cpuset)
-        if grader.caller.out_of_budget:
-            # Its result would say nothing of the commit, so it is graded when the run resumes.
-            raise Cancelled
-        self.given.update(report.given)
-        if report.failure:
-            report.score, report.feedback = None, report.feedback or _TOLD_TO_AGENTS.get(report.failure, "")
-        if output := grader.sandbox.output.decode(errors="replace").strip():
-            report.diagnostics = f"{report.diagnostics}\nThe end of its output:\n{output}".strip()
-        return report
-
-    def _converse(
-        self, grader: GraderSide, attempt: Attempt, task: dict[str, Any], witness: object, keep_logs: bool
-    ) -> Report:
-        sandbox, timeout = grader.sandbox, self._context.definition.grader.timeout
-        try:
-            with sandbox.deadline(timeout, f"it took more than {timeout} s (grader.timeout)"):
-                stream = grader.begin(attempt, task=task, witness=witness)
-                report = read_report(stream)
-            with sandbox.deadline(_LOG_SECONDS, "its eval logs took too long"):
-                if grader.submission:
-                    with contextlib.suppress(Refused, ValidationError):
-                        report.usages.append(
-                            Usage.model_validate(grader.submission.sandbox.channel.ask("usage"))
-                        )
-                    if grader.submission.sandbox.stopped:
-                        raise Disconnected("the submission's sandbox ended first")
-                self._habits.numpy |= report.uses_numpy
-                if keep_logs:
-                    report.diagnostics += self._keep_logs(stream, attempt.commit_hash)
-        except ConnectionError as error:
-            return _report_of_stop(sandbox.explain(error), grader)
-        finally:
-            sandbox.stop()
-        return report
-
-    def _keep_logs(self, stream: Stream, commit: str) -> str:
-        """Returns a remark for the operator if some were not kept. The result stands either way."""
-        folder = self._context.folder.public.eval_logs / commit
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir()
-        try:
-            files.receive_files(stream, str(folder), max_bytes=MAX_LOG_BYTES, max_files=MAX_LOG_FILES)
-        except (Refused, OSError) as error:
-            if is_disk_full(error):
-                raise
-            return f"\nNot all eval logs were kept: {error}."
-        if not any(folder.iterdir()):
-            folder.rmdir()
-        return ""
-
-
-def _report_of_stop(stop: Stop, grader: GraderSide) -> Report:
-    if stop is FINISHED:
-        raise Cancelled
-    if stop.from_outside or stop is SIGNALLED:
-        return Report(failure="grader_error", diagnostics=f"A sandbox of the grading stopped: {stop.detail}.")
-    if stop.reason in _FAILURES:
-        return Report(failure=_FAILURES[stop.reason], feedback=f"The grading was stopped: {stop.detail}.")
-    if grader.submission_stopped_first:
-        return Report(
-            failure="submission_error",
-            feedback="The submission's sandbox broke down.",
-            diagnostics=stop.detail,
-        )
-    return Report(failure="grader_error", diagnostics=f"The grader's sandbox stopped: {stop.detail}.")

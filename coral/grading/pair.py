@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,6 +19,7 @@ from coral.grading.extras import ExtraSandboxes
 from coral.grading.models import grader_model
 from coral.grading.pool import WarmPool
 from coral.harnesses.base import GATEWAY_VARIABLES
+from coral.ledger.state import State
 from coral.sandbox import paths
 from coral.sandbox.channel import Stream, splice, start_thread
 from coral.sandbox.wire import Disconnected
@@ -26,6 +28,10 @@ from coral.types import Attempt
 _RELAYED = ("spawn", "signal", "put", "get")
 _MAX_ATTEMPTS_READ = 1000
 _CONFIG_KEYS = {"entrypoint", "timeout", "args", "private", "protected", "direction", "trust_submission"}
+
+
+History = Callable[[], AbstractContextManager[State]]
+"""Gives the state in which a grader finds its `earlier_attempts`."""
 
 
 @dataclass
@@ -107,12 +113,14 @@ class GraderSide(_Side):
         submissions: WarmPool[SubmissionSide],
         gateway: Gateway,
         extra_specs: Mapping[str, Spec],
+        history: History,
     ) -> None:
         super().__init__(checkouts, habits)
         self.submission: SubmissionSide | None = None
         self.submission_stopped_first = False
         self._context = context
         self._submissions = submissions
+        self._history = history
         self._attempt = Attempt("", "", "")
         self._extras = ExtraSandboxes(context, extra_specs, cpuset, self._stop_with_extra)
         self._models = {name: grader_model(name) for name in context.definition.grader.all_models}
@@ -166,13 +174,13 @@ class GraderSide(_Side):
         stream.send()
 
     def _handle_attempts(self, stream: Stream, request: dict[str, Any]) -> None:
-        state, count = self._context.state, min(int(request["count"]), _MAX_ATTEMPTS_READ)
-        latest = state.attempts(count=count, recent=True, budget_class=None)
-        for attempt in filter(None, (*latest, state.attempt(self._context.seed))):
-            hidden = state.withheld(attempt.commit_hash).get("hidden") or {}
-            stream.send(
-                **{**vars(attempt), **hidden, "metadata": hidden.get("metadata", {}) | attempt.metadata}
-            )
+        count = min(int(request["count"]), _MAX_ATTEMPTS_READ)
+        with self._history() as state:
+            latest = state.attempts(count=count, recent=True, budget_class=None)
+            for attempt in filter(None, (*latest, state.attempt(self._context.seed))):
+                hidden = state.withheld(attempt.commit_hash).get("hidden") or {}
+                metadata = hidden.get("metadata", {}) | attempt.metadata
+                stream.send(**{**vars(attempt), **hidden, "metadata": metadata})
         stream.send()
 
     def _stop_with_submission(self, why: Stop) -> None:

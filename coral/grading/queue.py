@@ -9,7 +9,8 @@ from collections.abc import Callable
 
 from coral.context import RunContext
 from coral.errors import Refused
-from coral.grading.grader import Cancelled, Graded, Grader
+from coral.grading.grader import Graded, Grader
+from coral.grading.runner import Cancelled
 from coral.ledger import events
 from coral.ledger.chain import Envelope
 from coral.text import count

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from coral.errors import CoralError
-from coral.host.creation import operator
+from coral.host.operator import operator
 from coral.ledger import events
 from coral.ledger.replay import chain_faults
 from coral.ledger.writer import Ledger

@@ -9,7 +9,8 @@ from typing import Any
 
 from coral.blueprint.places import Places
 from coral.context import RunContext
-from coral.grading.grader import Cancelled, Grader
+from coral.grading.grader import Grader
+from coral.grading.runner import Cancelled
 from coral.host.holdout import grade_held_out
 from coral.progress import Progress
 from coral.store.repository import EMPTY_TREE
@@ -41,7 +42,7 @@ def audit(
             "copies": list(places.extras),
         },
         "private": list(dict.fromkeys(private)),
-        "given_to_submissions": sorted(grader.given),
+        "given_to_submissions": sorted(grader.runner.given),
         "self_reported": context.state.run().self_reported,
         **dict.fromkeys(("empty_scores", "empty_score", "repeatable", "second_score", "holdout")),
     }

@@ -23,14 +23,16 @@ from coral.engine.spec import RUN_LABEL
 from coral.errors import CoralError
 from coral.faults import is_disk_full
 from coral.gateway.budget import settle_after_kill
-from coral.host import corrections, creation
+from coral.host import corrections
 from coral.host.adoption import adopt_if_copied, check_if_touched, sealed_ledger
 from coral.host.logs import run_log
+from coral.host.operator import operator
 from coral.ledger import events
 from coral.ledger.lineage import Lineage
 from coral.ledger.writer import Ledger
 from coral.runs.folder import RunFolder
 from coral.runs.status import unrecorded_seconds
+from coral.sandbox.limits import allow_open_files
 from coral.settings import Settings, load_settings
 from coral.store.repository import GitStore
 from coral.text import format_size
@@ -44,13 +46,13 @@ def reopened(path: Path, ties: Ties = UNTIED) -> Iterator[RunContext]:
     with folder.locked():
         adopt_if_copied(folder)
         check_if_touched(folder)
-        prepare_disk(folder, settings)
+        prepare_host(folder, settings)
         with run_context(folder, Engine(settings.runtime), settings, ties) as context:
             _recover(context)
             yield context
 
 
-def prepare_disk(folder: RunFolder, settings: Settings) -> None:
+def prepare_host(folder: RunFolder, settings: Settings) -> None:
     if (free := disk.free_space(folder.path)) < settings.min_free_disk:
         raise CoralError(
             f"The disk that holds {folder.path} has {format_size(free)} free, and a run needs "
@@ -58,6 +60,7 @@ def prepare_disk(folder: RunFolder, settings: Settings) -> None:
         )
     # Sandboxes may run as another user, and must read what they are given. The run's own folder is 0700.
     os.umask(0o022)
+    allow_open_files()
     shutil.rmtree(folder.scratch, ignore_errors=True)
     folder.scratch.mkdir()
 
@@ -128,8 +131,8 @@ def record_terms(
 ) -> None:
     with context.ledger.transaction():
         for request, how in grants.items():
-            context.ledger.append(events.Granted(request=request, how=how), creation.operator())
+            context.ledger.append(events.Granted(request=request, how=how), operator())
         if definition and definition != context.state.run().definition:
             context.ledger.append(
-                events.RunConfigured(definition=definition, overrides=list(overrides)), creation.operator()
+                events.RunConfigured(definition=definition, overrides=list(overrides)), operator()
             )

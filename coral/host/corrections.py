@@ -8,17 +8,18 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from coral.context import RunContext
+from coral.durable import sync
 from coral.errors import Refused
-from coral.grading.grader import Cancelled, Grader
+from coral.grading.grader import Grader
 from coral.grading.queue import ACTOR, record
-from coral.host.creation import operator
+from coral.grading.runner import Cancelled
+from coral.host.operator import operator
 from coral.ledger import events
 from coral.ledger.attempt_reducer import INVALIDATED
 from coral.progress import Progress
 from coral.research import prompts
 from coral.research.agenda import Agenda
 from coral.runs.folder import RunFolder
-from coral.store.repository import sync
 from coral.text import count
 
 MAX_REASON = 2000

@@ -7,7 +7,6 @@ import json
 import re
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,6 +19,7 @@ from coral.engine.spec import Limits, Mount, Spec
 from coral.errors import CoralError
 from coral.images.builder import ImageBuilder
 from coral.images.site import Site
+from coral.janitor import temporary_folder
 from coral.progress import Progress
 from coral.sandbox import paths
 from coral.sandbox.spawning import RemoteProcess
@@ -82,8 +82,8 @@ def check_user_mapping(security_options: list[str]) -> Iterator[Check]:
 
 
 def _probe(engine: Engine, spec: Spec) -> Iterator[Check]:
-    with tempfile.TemporaryDirectory() as scratch:
-        make_writable_folder(folder := Path(scratch, "work"))
+    with temporary_folder() as scratch:
+        make_writable_folder(folder := scratch / "work")
         output = _run(
             engine, replace(spec, mounts=[Mount(folder, paths.WORKSPACE, writable=True)]), "facts", 0
         )

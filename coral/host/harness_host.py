@@ -14,9 +14,9 @@ from coral.blueprint.grants import Consent
 from coral.blueprint.served import reachable
 from coral.context import RunContext
 from coral.errors import Busy, CoralError, Refused
-from coral.host.creation import operator
 from coral.host.host import Host
 from coral.host.images import Images
+from coral.host.operator import operator
 from coral.ledger import events
 from coral.ledger.chain import Envelope
 from coral.ledger.harness_events import HarnessAnswered, HarnessReset

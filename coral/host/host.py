@@ -22,15 +22,13 @@ from coral.errors import Refused
 from coral.gateway.server import Gateway
 from coral.host.conditions import met_condition
 from coral.host.control import control_socket
-from coral.host.creation import operator
+from coral.host.operator import operator
 from coral.ledger import events
 from coral.ledger.chain import Envelope
 from coral.progress import Progress
 from coral.runs.heads import sign_head
 from coral.runs.status import status_of
-from coral.sandbox.wire import Wire
-
-MAX_MESSAGE = 100_000
+from coral.sandbox.wire import MAX_MAIL, Wire
 
 _LAST_WORDS_SECONDS = 2
 _WATCH_SECONDS = 0.5
@@ -138,8 +136,8 @@ class Host(ABC):
         self.team.require(agent_id)
 
     def _message(self, agent_ids: Sequence[str], text: str) -> events.MessageSent:
-        if not text.strip() or len(text) > MAX_MESSAGE:
-            raise Refused(f"A message needs some text, and at most {MAX_MESSAGE:,} characters.")
+        if not text.strip() or len(text) > MAX_MAIL:
+            raise Refused(f"A message needs some text, and at most {MAX_MAIL:,} characters.")
         recipients = list(dict.fromkeys(name.removeprefix("agent/") for name in agent_ids))
         return events.MessageSent.of_text(operator(), recipients, text.encode(errors="replace").decode())
 

@@ -18,19 +18,21 @@ from coral.blueprint.team import check_members, check_team, extras_of, harnesses
 from coral.context import RunContext, Ties
 from coral.engine.client import Engine
 from coral.errors import CoralError
-from coral.faults import temporary_folder
 from coral.gateway.server import Gateway
 from coral.host import creation
 from coral.host.audit import audit
-from coral.host.contexts import UNTIED, prepare_disk, record_terms, reopened, run_context, with_active_swarm
+from coral.host.contexts import UNTIED, prepare_host, record_terms, reopened, run_context, with_active_swarm
 from coral.host.harness_host import HarnessHost
 from coral.host.holdout import holdout_grader
 from coral.host.host import Host
 from coral.host.images import Images
+from coral.host.operator import operator
 from coral.host.planning import ask, plan_swarm, plan_task
 from coral.host.readiness import check_environment, check_grader_models
+from coral.host.reserving import mark_latest, reserve_folder
 from coral.host.swarm_host import SwarmHost
 from coral.host.task_host import TaskHost, grade_seed
+from coral.janitor import temporary_folder
 from coral.ledger import events
 from coral.progress import Progress
 from coral.runs.folder import RunFolder
@@ -57,17 +59,17 @@ def start(
     )
     check_environment(plan.blueprint.definition)
     engine = Engine(settings.runtime)
-    folder = creation.reserve_folder(plan.blueprint, plan.run_dir, plan.results)
+    folder = reserve_folder(plan.blueprint, plan.run_dir, plan.results)
     with folder.locked(), contextlib.ExitStack() as unfinished, contextlib.ExitStack() as stack:
         unfinished.callback(shutil.rmtree, folder.path, ignore_errors=True)
-        prepare_disk(folder, settings)
+        prepare_host(folder, settings)
         plan.fill(folder)
         context = stack.enter_context(run_context(folder, engine, settings, ties))
         host = stack.enter_context(_host_of(context, progress))
         host.prepare(consent)
         unfinished.pop_all()
         if not plan.run_dir:
-            creation.mark_latest(folder)
+            mark_latest(folder)
         yield host
 
 
@@ -110,7 +112,7 @@ def harness(
         before = context.state.grants()
         with context.ledger.transaction():
             for request in before.keys() - grants.keys():
-                context.ledger.append(events.GrantEnded(request=request), creation.operator())
+                context.ledger.append(events.GrantEnded(request=request), operator())
             new = {request: how for request, how in grants.items() if before.get(request) != how}
             record_terms(context, new, definition.model_dump())
         context.definition = definition
@@ -146,7 +148,7 @@ def validate(
     with temporary_folder() as scratch:
         folder = RunFolder(scratch)
         folder.lock_file.touch()
-        prepare_disk(folder, settings)
+        prepare_host(folder, settings)
         creation.fill_folder(folder, blueprint, places, grants)
         with run_context(folder, engine, settings) as context:
             with (

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from coral.blueprint import snapshot
-from coral.blueprint.definition import Definition
 from coral.blueprint.grants import Consent, How, requests_of
+from coral.blueprint.legacy import WITHOUT_EFFECT
 from coral.blueprint.loader import Blueprint, load_blueprint
 from coral.blueprint.places import Places
 from coral.blueprint.team import check_team
@@ -18,7 +18,7 @@ from coral.host import creation
 from coral.progress import Progress
 from coral.runs.folder import RunFolder
 from coral.settings import Settings
-from coral.text import one_line
+from coral.text import key_name, one_line
 
 
 @dataclass(frozen=True)
@@ -85,17 +85,21 @@ def ask(
 ) -> dict[str, How]:
     if blueprint.definition.workspace.repo_path and not places.repo:
         progress.note("workspace.repo_path is not a folder, so the seed is seed/ alone.")
-    for remark in _remarks(blueprint.definition):
+    for remark in _remarks(blueprint):
         progress.note(remark)
-    used = places if keeps_results else replace(places, run_dir=None, results=places.folder)
+    used = places if keeps_results else places.without_results()
     return consent.decide(requests_of(blueprint.definition, blueprint.origins, settings, used), {})
 
 
-def _remarks(definition: Definition) -> Iterator[str]:
+def _remarks(blueprint: Blueprint) -> Iterator[str]:
+    definition, origins = blueprint.definition, blueprint.origins
     if definition.grader.loaded != definition.grader.entrypoint:
         yield f"{definition.grader.loaded} grades in place of {definition.grader.entrypoint}, with its args."
-    if definition.workspace.base_dir:
-        yield "workspace.base_dir has no meaning, here or in CORAL."
+    given = set(map(key_name, (*origins.lines, *origins.overrides)))
+    if definition.run.docker_image and definition.run.session == "docker":
+        given.discard("run.session")
+    if idle := [key for key in WITHOUT_EFFECT if key in given]:
+        yield f"These keys have no effect here: {', '.join(idle)}. docs/from-coral.md says why."
     islands, rules = definition.islands.count, definition.islands.migration
     if islands > 1 and rules.enabled and rules.max_per_cycle < 2 and not definition.agents.total % islands:
         yield "Nobody will migrate: even islands swap, which takes an islands.migration.max_per_cycle of 2."

@@ -18,7 +18,7 @@ from coral.runs.report import as_json
 from coral.types import Attempt
 
 _RECENT_EVENTS = 100
-_OF_ONE_ATTEMPT = (events.AttemptSubmitted, events.AttemptGraded, events.AttemptInvalidated)
+_OF_ONE_ATTEMPT = (events.AttemptSubmitted, events.AttemptGraded)
 # Long enough for a quick grading to finish first, and for a burst of commits to be written once.
 _HEAD_DELAY_SECONDS = 0.1
 
@@ -43,7 +43,7 @@ class Projections:
         for line in context.state.event_lines(after=context.state.last_seq() - _RECENT_EVENTS):
             envelope = json.loads(line)
             kind = events.EVENT_TYPES[envelope["type"]]
-            if kind in (*_OF_ONE_ATTEMPT, events.Migrated, events.RegradeFinished):
+            if kind in (*_OF_ONE_ATTEMPT, events.AttemptInvalidated, events.Migrated, events.RegradeFinished):
                 self._write(kind.model_validate(envelope["data"]))
         context.ledger.listen(self._on_event)
         self._heads_moved.set()
@@ -64,7 +64,13 @@ class Projections:
 
     def _write(self, event: events.Event) -> None:
         state, scopes = self._context.state, self._context.scopes
-        if isinstance(event, _OF_ONE_ATTEMPT):
+        if isinstance(event, events.AttemptInvalidated):  # Some that it had beaten may lead now.
+            for commit in (
+                event.commit_hash,
+                *state.unbeaten(state.find_attempt(event.commit_hash).agent_id),
+            ):
+                self._publish(commit)
+        elif isinstance(event, _OF_ONE_ATTEMPT):
             self._publish(event.commit_hash)
         elif isinstance(event, events.RegradeFinished):
             for commit in state.commits_where("result"):

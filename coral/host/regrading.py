@@ -10,17 +10,19 @@ from pathlib import Path
 from typing import Any
 
 from coral.blueprint.grants import SELF_REPORTED, Consent, How, requests_of
-from coral.blueprint.loader import key_name, load_blueprint, override_definition
+from coral.blueprint.loader import load_blueprint, override_definition
 from coral.blueprint.places import Places
 from coral.blueprint.team import harnesses_of
 from coral.context import RunContext
 from coral.errors import CoralError
 from coral.gateway.server import Gateway
 from coral.grading.environment import differences
-from coral.grading.grader import Cancelled, Grader
+from coral.grading.grader import Grader
+from coral.grading.runner import Cancelled
 from coral.host import corrections, creation, holdout
 from coral.host.contexts import record_terms, reopened
 from coral.host.images import Images
+from coral.host.operator import operator
 from coral.host.projections import Projections
 from coral.host.readiness import check_grader_models
 from coral.ledger import events
@@ -29,7 +31,7 @@ from coral.research.agenda import Agenda
 from coral.runs.benches import has_finished
 from coral.runs.folder import RunFolder
 from coral.runs.report import grader_words
-from coral.text import one_line
+from coral.text import key_name, one_line
 from coral.types import Attempt
 
 _TAKEN = ("grader.", "sandbox.packages.")
@@ -65,7 +67,7 @@ def regrade(
         old = state.environment((state.data_of(context.seed, "result") or {}).get("environment", ""))
         if commits:
             _grant(context, consent)
-            context.ledger.append(order, creation.operator())
+            context.ledger.append(order, operator())
         else:
             _replace_grader(context, gateway, task or _own_task(context), overrides, order, consent, progress)
         images = Images(context, progress)
@@ -189,7 +191,7 @@ def _replace_grader(
         if not key.startswith((*_TAKEN, "run.stop.")):
             raise CoralError(f"A regrade cannot change {key}.")
     check_grader_models(definition)
-    own = replace(places, repo=None, seed=None, data={}, skills={}, run_dir=None, results=places.folder)
+    own = replace(places.for_grading(), data={})
     requests = requests_of(
         definition.model_copy(update={"agents": fixed.agents}), origins, context.settings, own
     )

@@ -3,33 +3,37 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from coral.agents.packages import by_name
 from coral.blueprint.definition import Definition
 from coral.blueprint.grants import Consent, requests_of
-from coral.blueprint.loader import Origins, load_blueprint, stored_definition
+from coral.blueprint.loader import load_blueprint, stored_definition
+from coral.blueprint.origins import Origins
 from coral.blueprint.places import Places
 from coral.bundled import GRADERS
 from coral.context import RunContext
 from coral.engine.client import Engine
 from coral.errors import CoralError
-from coral.faults import temporary_folder
 from coral.gateway.server import Gateway
 from coral.grading.environment import LIMITS, LOCKED_KEYS, differences, file_digests
-from coral.grading.grader import Cancelled
+from coral.grading.runner import Cancelled
 from coral.host import creation
 from coral.host.adoption import refuse_links_if_copied
-from coral.host.contexts import prepare_disk, run_context
+from coral.host.contexts import prepare_host, run_context
 from coral.host.holdout import held_out
 from coral.host.images import Images
 from coral.host.readiness import check_grader_models
+from coral.janitor import temporary_folder
 from coral.ledger import events
 from coral.ledger.attempt_reducer import INVALIDATED
+from coral.ledger.replay import state_at
+from coral.ledger.state import State
 from coral.progress import Progress
 from coral.runs.folder import RunFolder
 from coral.runs.run import Run
@@ -46,6 +50,7 @@ _MAX_SEEDS = 100
 class _Claim:
     result: events.Result
     is_held_out: bool
+    seq: int
 
 
 class Reproduction:
@@ -96,7 +101,11 @@ class Reproduction:
                 )
             for column in ("result", "holdout"):
                 if data := state.data_of(attempt.commit_hash, column):
-                    yield _Claim(events.Result.model_validate(data), column == "holdout")
+                    yield _Claim(
+                        events.Result.model_validate(data),
+                        column == "holdout",
+                        state.seq_of(attempt.commit_hash, column),
+                    )
 
     @contextlib.contextmanager
     def _rebuilt(self, lock: events.EnvironmentLocked, is_held_out: bool) -> Iterator[RunContext]:
@@ -108,7 +117,7 @@ class Reproduction:
         store.check_size(EMPTY_TREE, seed, MAX_SEED_BYTES)
         with temporary_folder() as scratch:
             folder = RunFolder(scratch)
-            prepare_disk(folder, settings)
+            prepare_host(folder, settings)
             creation.make_blank(folder, definition, seed, grants)
             with run_context(
                 self._with_files(folder, lock, settings), Engine(settings.runtime), settings
@@ -129,8 +138,7 @@ class Reproduction:
             return folder
         blueprint = load_blueprint(self._task or _bundled_task(lock))
         places = Places.of(blueprint)
-        own = replace(places, repo=None, seed=None, skills={}, run_dir=None, results=places.folder)
-        requests = requests_of(blueprint.definition, blueprint.origins, settings, own)
+        requests = requests_of(blueprint.definition, blueprint.origins, settings, places.for_grading())
         self._consent.decide([request for request in requests if request.kind == "path"], {})
         creation.copy_grader(folder, blueprint.definition, places)
         creation.copy_data(folder, places)
@@ -154,6 +162,7 @@ class Reproduction:
                 self._progress.step(
                     f"Grading {attempt.commit_hash[:12]}" + " on what was held out" * claim.is_held_out
                 )
+                grader.runner.history = functools.partial(self._before, claim)
                 try:
                     now = grader.grade(attempt, claim.result.random_seeds[:_MAX_SEEDS]).result
                 except Cancelled:
@@ -171,6 +180,9 @@ class Reproduction:
                     }
                 )
             return results, differences(lock, grader.environment)
+
+    def _before(self, claim: _Claim) -> contextlib.closing[State]:
+        return contextlib.closing(state_at(self._run.folder.ledger, claim.seq - 1))
 
     def _add_packages(self, context: RunContext, images: Images, key: str | None) -> None:
         if key and not (folder := context.folder.packages / key).exists():

@@ -14,9 +14,9 @@ from coral.engine.sandbox import Sandbox
 from coral.engine.spec import Spec
 from coral.errors import Refused
 from coral.host.conditions import met_condition
-from coral.host.creation import operator
 from coral.host.images import Images
 from coral.host.main_host import MainHost, as_refusal
+from coral.host.operator import operator
 from coral.host.readiness import check_environment
 from coral.ledger.lineage import Fork
 from coral.progress import Progress

@@ -16,14 +16,15 @@ from coral.blueprint.grants import SELF_REPORTED, Consent
 from coral.blueprint.team import harnesses_of
 from coral.context import Haste, RunContext
 from coral.errors import CoralError
-from coral.grading.grader import Cancelled, Grader
+from coral.grading.grader import Grader
 from coral.grading.queue import GradingQueue, record
+from coral.grading.runner import Cancelled
 from coral.host import corrections, holdout
 from coral.host.conditions import SHARED_BUDGET, met_condition
 from coral.host.control import control_socket
-from coral.host.creation import operator
 from coral.host.host import Host
 from coral.host.images import Images
+from coral.host.operator import operator
 from coral.host.projections import Projections
 from coral.host.readiness import describe_budget
 from coral.ledger import events
@@ -98,7 +99,7 @@ class TaskHost(Host):
         if context.state.attempt(context.seed) is None:
             with control_socket(context, {**self._handlers, "stop": self._handle_early_stop}):
                 seed = grade_seed(context, self._grader, self._progress)
-            if given := sorted(self._grader.given):
+            if given := sorted(self._grader.runner.given):
                 self._progress.note(f"The grader lets submitted code read {one_line(', '.join(given), 300)}.")
             if seed.score is None:
                 why = one_line(grader_words({**vars(seed), **context.state.withheld(context.seed)}), 200)

@@ -10,7 +10,7 @@ from urllib3.exceptions import HTTPError
 
 from coral.blueprint.bindings import Binding
 from coral.blueprint.definition import Definition
-from coral.blueprint.loader import Origins
+from coral.blueprint.origins import Origins
 from coral.blueprint.team import check_team, harnesses_of
 from coral.errors import CoralError
 from coral.gateway.upstreams import Upstream

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import subprocess
 import tarfile
-import tempfile
 from pathlib import Path
 from typing import IO
 
 from coral.bundled import IMAGES
 from coral.errors import CoralError
+from coral.janitor import temporary_folder
 from coral.network.sources import debian_mirrors
 from coral.progress import Progress
 
@@ -36,8 +36,7 @@ def write_root_archive(archive: IO[bytes], progress: Progress) -> None:
             "build one from. Load any image with Python 3.10+, Git and Bash (`docker load`), and name it "
             "in CORAL_BASE_IMAGE."
         )
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
+    with temporary_folder() as folder:
         packages = _download(folder, mirrors, progress)
         seen: set[str] = set()
         with tarfile.open(fileobj=archive, mode="w") as root:

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 
 import platformdirs
 
+from coral.durable import write_once
 from coral.engine.client import Engine
 from coral.engine.spec import Image, Kind
 from coral.images.steps import Step, packages
@@ -26,11 +27,8 @@ def inventory(engine: Engine, image: Image) -> dict[str, str]:
     """Versions by `pip:NAME`, `apt:NAME` or `python`."""
     cached = platformdirs.user_cache_path("coral") / "inventories" / image.id.removeprefix("sha256:")
     if not cached.exists():
-        cached.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", dir=cached.parent, delete=False) as draft:
-            json.dump(_read(engine, image), draft)
-        cached.with_name(draft.name.rpartition("/")[2]).replace(cached)
-    return dict(json.loads(cached.read_text() or "{}") or _read(engine, image))
+        write_once(cached, json.dumps(_read(engine, image)).encode())
+    return dict(json.loads(cached.read_text()))
 
 
 def pinning_steps(found: Mapping[str, str], wanted: Mapping[str, str]) -> list[Step]:

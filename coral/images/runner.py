@@ -33,6 +33,7 @@ from coral.images import steps
 from coral.images.debian import sources_list
 from coral.images.site import Site
 from coral.images.steps import Step
+from coral.janitor import temporary_folder
 from coral.network.policy import Policy, Route, granted_routes
 from coral.network.proxy import Proxy
 from coral.network.sources import (
@@ -197,13 +198,13 @@ def _write_files(archive: IO[bytes], step: Step, sources: Sources) -> None:
     if step.sources:
         # The override drops any dependency on `coral`, whatever version it asks for.
         contents |= {paths.CA_BUNDLE: sources.certificates, _OVERRIDES: b"coral ; sys_platform == 'never'\n"}
-    with tarfile.open(fileobj=archive, mode="w") as tar, tempfile.TemporaryDirectory() as scratch:
+    with tarfile.open(fileobj=archive, mode="w") as tar, temporary_folder() as scratch:
         for path, content in contents.items():
             member = tarfile.TarInfo(path.lstrip("/"))
             member.size = len(content)
             tar.addfile(member, io.BytesIO(content))
         if step.folder:
-            tar.add(step.folder.fetch(Path(scratch)), step.folder.target.lstrip("/"), filter=_owned_by_setup)
+            tar.add(step.folder.fetch(scratch), step.folder.target.lstrip("/"), filter=_owned_by_setup)
 
 
 def _owned_by_setup(member: tarfile.TarInfo) -> tarfile.TarInfo:

@@ -35,5 +35,12 @@ def thread_of(envelope: Envelope) -> str:
     return str(envelope.get("correlation", envelope["id"]))
 
 
+def text_of(message: dict[str, Any]) -> str:
+    """Of a message's data. A part that is not text is given as JSON."""
+    return "\n".join(
+        part["text"] if isinstance(part.get("text"), str) else json.dumps(part) for part in message["content"]
+    )
+
+
 def digest_of(value: object) -> str:
     return hashlib.sha256(canonical(value).encode()).hexdigest()

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 import math
+from dataclasses import replace
 from sqlite3 import Connection
 
 from coral.ledger.chain import canonical
+from coral.ledger.state import State
 from coral.types import Attempt
 
 
@@ -74,6 +76,9 @@ def drop(attempt: Attempt, db: Connection) -> None:
     )
     db.execute("DELETE FROM bests")
     _note_bests(db, 0)
+    state = State(db)
+    for commit, is_tie in state.unbeaten(attempt.agent_id).items():
+        save(replace(state.find_attempt(commit), status="baseline" if is_tie else "improved"), db)
 
 
 def _note_bests(db: Connection, first: int) -> None:

@@ -204,11 +204,15 @@ class State:
         ((shown, asked),) = self.rows("SELECT shown, asked_class FROM attempts WHERE commit_hash = ?", commit)
         return Attempt(**{**json.loads(shown), "metadata": {"budget_class": asked}})
 
+    def seq_of(self, commit: str, column: Literal["seq", "result", "holdout"]) -> int:
+        """The event of an attempt's submission, its latest result or its held-out result. 0 for none."""
+        return sum(
+            seq or 0 for (seq,) in self.rows(f"SELECT {column} FROM attempts WHERE commit_hash = ?", commit)
+        )
+
     def data_of(self, commit: str, column: Literal["seq", "result", "holdout"]) -> dict[str, Any] | None:
-        """That of an attempt's submission, its latest result or its held-out result."""
-        query = f"SELECT envelope FROM attempts a JOIN events e ON e.seq = a.{column} WHERE commit_hash = ?"
-        data = next((json.loads(line)["data"] for (line,) in self.rows(query, commit)), None)
-        return data and data.get("result", data)
+        event = self.event(self.seq_of(commit, column))
+        return event and event["data"].get("result", event["data"])
 
     def environment(self, digest: str) -> dict[str, Any] | None:
         rows = self.rows("SELECT envelope FROM environments JOIN events USING (seq) WHERE digest = ?", digest)
@@ -266,6 +270,16 @@ class State:
         return [
             commit for (commit,) in self.rows("SELECT commit_hash FROM attempts WHERE agent_id = ?", agent_id)
         ]
+
+    def unbeaten(self, agent_id: str) -> dict[str, bool]:
+        """Its attempts that were at least as good as its best before them, and whether each was a tie."""
+        best = (
+            "max(CASE budget_class WHEN 'real' THEN merit END) "
+            "OVER (ORDER BY graded ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)"
+        )
+        own = f"SELECT commit_hash, merit, {best} best FROM attempts WHERE agent_id = ? AND merit IS NOT NULL"
+        query = f"SELECT commit_hash, merit IS best FROM ({own}) WHERE merit >= coalesce(best, merit)"
+        return dict(self.rows(query, agent_id))
 
     def merits(self, agent_id: str | None, last: int = -1) -> list[float | None]:
         """Of an agent's graded real attempts, or of everyone's, oldest first. Larger is better."""

@@ -9,13 +9,12 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
 from coral import json_text
-from coral.blueprint.loader import key_name
 from coral.blueprint.swarm import Plugin, Swarm
 from coral.context import RunContext
 from coral.errors import Refused
 from coral.ledger import events
 from coral.ledger.lineage import Lineage
-from coral.text import format_size, one_line
+from coral.text import format_size, one_line, problem_text
 
 MAX_BYTES = 256 * 1024
 BURST, A_SECOND = 100, 5
@@ -114,8 +113,7 @@ class Ingress:
         try:
             return _Emitted.model_validate(event)
         except ValidationError as error:
-            problem = error.errors()[0]
-            raise Refused(f"{key_name(problem['loc']) or 'The message'}: {problem['msg']}.") from error
+            raise Refused(problem_text(error, "The message")) from error
 
     def _recipients(self) -> list[str]:
         """By the active Revision, which is a moment ahead of the runtimes at an approval."""

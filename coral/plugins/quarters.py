@@ -17,7 +17,6 @@ from coral.network.policy import Policy, granted_routes
 from coral.sandbox import paths
 
 _START_SECONDS = 60
-_ROOM_TO_CLEAN_UP = 16 * 1024**2
 _OPERATORS_VARIABLES = {
     "scheduler": ("CORAL_SCHEDULER_TICK_MS",),
     "screen": ("CORAL_SCREEN_DISABLED",),
@@ -55,7 +54,7 @@ def open_sandbox(
     code.parent.mkdir(parents=True, exist_ok=True)
     context.store.show_head(code, plugin.commit)
     make_writable_folder(state)
-    public, own = context.folder.public, context.settings
+    public = context.folder.public
     mounts = [
         Mount(code, paths.PLUGIN_CODE),
         Mount(state, f"{paths.PLUGIN_STATE}/{plugin.id}", writable=True),
@@ -78,9 +77,11 @@ def open_sandbox(
     handlers = {} if context.state.scope else _ways_out(context, plugin)
     sandbox = Sandbox(context.engine, spec, handlers)
     stack.callback(sandbox.close)
-    used = disk.usage([state])
-    allowance = used + _ROOM_TO_CLEAN_UP if used > own.disk else own.disk
-    stack.enter_context(watch.quota([state], used, allowance, lambda: sandbox.stop_at_limit("disk")))
+    stack.enter_context(
+        watch.quota(
+            [state], disk.usage([state]), context.settings.disk, lambda: sandbox.stop_at_limit("disk")
+        )
+    )
     try:
         with sandbox.deadline(_START_SECONDS, "it took too long to start"):
             sandbox.channel.ask(

@@ -16,11 +16,10 @@ from coral.errors import Refused
 from coral.sandbox import paths
 from coral.sandbox.channel import start_thread
 from coral.sandbox.spawning import RemoteProcess
-from coral.sandbox.wire import STDOUT, Lines, Malformed, parse_message
+from coral.sandbox.wire import MAX_PLUGIN_BODY, STDOUT, Lines, Malformed, parse_message
 from coral.text import format_size, one_line
 
-MAX_BODY = 16 * 1024**2
-MAX_LINE = 3 * MAX_BODY // 2
+MAX_LINE = 3 * MAX_PLUGIN_BODY // 2
 _MAX_OPEN = 16
 _MAX_UNREAD = 1000
 
@@ -103,7 +102,9 @@ class Runtime:
             elif line:
                 self._note(line + b"\n")
         if len(self._lines.unfinished) > MAX_LINE or self._outgoing.qsize() > _MAX_UNREAD:
-            raise Malformed(f"its runtime sent over {format_size(MAX_BODY)} at once, or reads no answers")
+            raise Malformed(
+                f"its runtime sent over {format_size(MAX_PLUGIN_BODY)} at once, or reads no answers"
+            )
         return None
 
     def _note(self, data: bytes) -> None:

@@ -15,7 +15,7 @@ from coral.errors import Refused
 from coral.ledger import events
 from coral.ledger.state import State
 from coral.runs.report import as_json
-from coral.text import one_line, table
+from coral.text import one_line, problem_text, table
 from coral.types import Attempt
 
 MAX_ACTIONS = 40
@@ -91,8 +91,7 @@ def _changed(actions: dict[str, Action], given: dict[str, Any]) -> Action:
     try:
         wanted = Heartbeat.model_validate(given)
     except ValidationError as error:
-        problem = error.errors()[0]
-        raise Refused(f"{problem['loc'][-1]}: {problem['msg'].removeprefix('Value error, ')}.") from error
+        raise Refused(problem_text(error)) from error
     action = actions.get(wanted.name, Action(wanted.name)).changed_by(wanted)
     if action.problem():
         raise Refused("A new heartbeat needs --every and --prompt.")

@@ -22,6 +22,7 @@ from typing import IO, Any
 
 from coral import signing
 from coral.errors import CoralError
+from coral.janitor import temporary_folder
 from coral.ledger import schema
 from coral.ledger.replay import Replay, rebuild
 from coral.ledger.state import State
@@ -60,17 +61,23 @@ class _Fault(Exception):
 
 
 def verify(path: Path, known: Known) -> Verdict:
-    with tempfile.TemporaryDirectory(prefix="coral-") as scratch:
-        return _unpack(path, RunFolder(Path(scratch).resolve()), known)
+    with temporary_folder() as scratch:
+        return _unpack(path, RunFolder(scratch), known)
 
 
 def unpack_for_process(path: Path, known: Known = Known()) -> Path:  # noqa: B008
-    scratch = Path(tempfile.mkdtemp(prefix="coral-")).resolve()
-    atexit.register(shutil.rmtree, scratch, ignore_errors=True)
+    atexit.register((until_exit := contextlib.ExitStack()).close)
+    scratch = until_exit.enter_context(temporary_folder())
     (folder := RunFolder(scratch / path.name)).path.mkdir()
     for fault in _unpack(path, folder, known)["faults"]:
         raise CoralError(f"{path} does not verify: {fault}.")
     return folder.path
+
+
+def part_digest(part: Any) -> str:
+    """Of an open file, which it closes."""
+    with part:
+        return hashlib.file_digest(part, "sha256").hexdigest()
 
 
 def expands_too_far(size: int, packed: int) -> bool:
@@ -135,7 +142,7 @@ def _take_parts(archive: zipfile.ZipFile, folder: RunFolder) -> tuple[dict[str, 
     signed = _manifest(archive, folder)
     if len(archive.infolist()) != len(members) or members.keys() != {MANIFEST, *signed["files"]}:
         raise _Fault("the archive: its parts are not those that its manifest lists")
-    altered = [name for name, digest in signed["files"].items() if _digest(archive, name) != digest]
+    altered = [name for name, digest in signed["files"].items() if part_digest(archive.open(name)) != digest]
     check_room = _room_check(folder.path)
     with archive.open(LEDGER) as lines:
         replayed = rebuild(_lines(lines, check_room), folder.ledger)
@@ -176,14 +183,6 @@ def _manifest(archive: zipfile.ZipFile, folder: RunFolder) -> dict[str, Any]:
         raise _Fault(f"{MANIFEST}: it signs no event")
     folder.manifest.write_bytes(data)
     return signed
-
-
-def _digest(archive: zipfile.ZipFile, name: str) -> str:
-    digest = hashlib.sha256()
-    with archive.open(name) as file:
-        while chunk := file.read(1024**2):
-            digest.update(chunk)
-    return digest.hexdigest()
 
 
 def _lines(file: IO[bytes], check_room: Callable[[], None]) -> Iterator[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import json
 import os
 import re
@@ -16,6 +15,7 @@ from typing import IO, Any
 
 import coral
 from coral import signing
+from coral.durable import sync
 from coral.errors import CoralError
 from coral.ledger import outlines
 from coral.ledger.chain import canonical
@@ -24,7 +24,7 @@ from coral.runs import archives
 from coral.runs.run import Run
 from coral.runs.stores import all_stores
 from coral.sandbox import files
-from coral.store.repository import GitStore, sync
+from coral.store.repository import GitStore
 from coral.text import format_size
 
 EXTRAS = ("private", "chat", "secrets")
@@ -60,7 +60,7 @@ def attest(run: Run, target: Path, include: Collection[str] = ()) -> dict[str, A
             "events": last["seq"],
             "head": last["hash"],
             "includes": sorted(set(include)),
-            "files": {path.name: _digest(path) for path in sorted(parts.iterdir())},
+            "files": {path.name: archives.part_digest(path.open("rb")) for path in sorted(parts.iterdir())},
         }
         (parts / archives.MANIFEST).write_bytes(manifest := signing.sign(statement))
         _zip(sorted(parts.iterdir()), draft := parts / "archive")
@@ -145,11 +145,6 @@ def _contents(store: GitStore, commits: list[str], ledger: Path) -> Iterator[tup
     )
     with store.git.stream("cat-file", "--batch", "--buffer", feed=objects) as output:
         yield "a commit", output
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _zip(members: Sequence[Path], target: Path, stored: Collection[str] = (archives.COMMITS,)) -> None:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
+from coral.durable import write_whole
 from coral.errors import CoralError
 from coral.ledger.state import State
 from coral.runs.finding import BENCH_FILE
@@ -48,11 +48,7 @@ class BenchRecord(BaseModel):
             raise CoralError(f"{folder / BENCH_FILE} is damaged, or from a later coral.") from error
 
     def write(self, folder: Path) -> None:
-        (draft := folder / f"{BENCH_FILE}.new").unlink(missing_ok=True)  # It may be a link.
-        with draft.open("x", encoding="utf-8") as file:
-            print(self.model_dump_json(indent=2), file=file, flush=True)
-            os.fsync(file.fileno())
-        draft.replace(folder / BENCH_FILE)
+        write_whole(folder / BENCH_FILE, self.model_dump_json(indent=2).encode() + b"\n")
 
     def runs(self, folder: Path, key: str) -> list[Path]:
         return [folder / f"{key}--{number}" for number in range(1, self.cells[key].repeats + 1)]

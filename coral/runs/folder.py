@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import fcntl
 import os
-import struct
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from coral.errors import CoralError
+from coral import durable
 
 LEDGER = "ledger.sqlite3"
-
-_WHOLE_FILE = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
 
 
 def is_run_folder(path: Path) -> bool:
@@ -114,26 +110,15 @@ class RunFolder:
         self.origin.touch()
         return str(self.stamp())
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """The kernel drops the lock when its holder dies, so there is never a stale one."""
-        with open(os.open(self.lock_file, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o644), "a") as file:
-            try:
-                fcntl.fcntl(file, fcntl.F_OFD_SETLK, _WHOLE_FILE)
-            except BlockingIOError:
-                raise CoralError(
-                    f"Another coral is already running {self.path}. Watch it with `coral status`, or end it "
-                    "with `coral stop`."
-                ) from None
-            yield
+    def locked(self) -> contextlib.AbstractContextManager[None]:
+        return durable.locked(
+            self.lock_file,
+            f"Another coral is already running {self.path}. Watch it with `coral status`, or end it "
+            "with `coral stop`.",
+        )
 
     def is_live(self) -> bool:
-        """Asks without taking the lock, which could turn a starting host away."""
-        with contextlib.suppress(FileNotFoundError), self.lock_file.open() as file:
-            return bool(
-                struct.unpack_from("h", fcntl.fcntl(file, fcntl.F_OFD_GETLK, _WHOLE_FILE))[0] != fcntl.F_UNLCK
-            )
-        return False
+        return durable.is_locked(self.lock_file)
 
     @contextlib.contextmanager
     def socket_address(self) -> Iterator[str]:

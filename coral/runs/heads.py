@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 from coral import signing
+from coral.durable import write_whole
 from coral.ledger.state import State
 from coral.runs.folder import RunFolder
 from coral.sharing.reading import opened_within
@@ -15,12 +15,9 @@ _MAX_BYTES = 64 * 1024
 
 
 def sign_head(folder: RunFolder, run_id: str, events: int, head: str) -> None:
-    draft = folder.signed_head.with_suffix(".new")
-    with draft.open("wb") as file:
-        file.write(signing.sign({"format": FORMAT, "run": run_id, "events": events, "head": head}))
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(folder.signed_head)
+    write_whole(
+        folder.signed_head, signing.sign({"format": FORMAT, "run": run_id, "events": events, "head": head})
+    )
 
 
 def signed_head(folder: RunFolder) -> dict[str, Any] | None:

@@ -97,7 +97,9 @@ def _against_known(
 
 
 def _commit_faults(folder: RunFolder, replayed: Replay) -> Iterator[str]:
-    for scope, commits in replayed.commits.items():
+    owned = {commit for scope, commits in replayed.commits.items() if scope is not None for commit in commits}
+    for scope, named in replayed.commits.items():
+        commits = {commit: seq for commit, seq in named.items() if scope is not None or commit not in owned}
         store = all_stores(folder) if scope is None else store_of(folder, scope)
         for commit, problem in store.faults(commits, whole=scope is not None):
             yield f"event {commits[commit]}: its commit {commit} {problem}" if commit else problem

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from coral.errors import CoralError, Refused
-from coral.faults import temporary_folder
+from coral.janitor import temporary_folder
 from coral.store import packs
 from coral.store.git import CONTENT, Git, GitError, make_bare_repository
 from coral.store.repository import EMPTY_TREE, GitStore

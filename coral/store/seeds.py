@@ -6,19 +6,19 @@ import contextlib
 import functools
 import io
 import os
-import re
 import shutil
 import stat
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from coral.durable import sync
 from coral.errors import CoralError
-from coral.faults import temporary_folder
+from coral.janitor import temporary_folder
+from coral.store.foreign import Repository
 from coral.store.git import LISTING, Git, GitError, make_bare_repository
-from coral.store.repository import GitStore, c_quote, is_storable, sync
+from coral.store.repository import GitStore, c_quote, is_storable
 from coral.text import format_size
 
 MAX_SEED_BYTES = 1024**3
@@ -28,49 +28,6 @@ MAX_SEED_FILES = 150_000
 _IGNORED = ("__pycache__", ".venv", ".env", ".DS_Store")
 _LINK = "120000"
 _CHUNK = 1024**2
-
-
-@dataclass(frozen=True)
-class Repository:
-    """Where a Git repository keeps its data, found by reading its files."""
-
-    head: Path
-    common: Path
-
-    @classmethod
-    def at(cls, folder: Path) -> Repository | None:
-        git_dir = folder / ".git"
-        if git_dir.is_file():
-            git_dir = folder / _first_line(git_dir).removeprefix("gitdir: ")
-        if not (git_dir / "HEAD").is_file():
-            return None
-        return cls(git_dir / "HEAD", git_dir / _first_line(git_dir / "commondir"))
-
-    def places(self) -> set[Path]:
-        """Everywhere that reading it would lead, since links and pointers can leave its folder."""
-        objects = self.common / "objects"
-        inner = [self.common / "packed-refs", self.common / "refs", *self.common.glob("refs/heads/**/*")]
-        inner += [objects, *objects.glob("*"), *objects.glob("pack/*"), *objects.glob("info/*")]
-        places = {self.head.resolve(), self.common.resolve()} | {p.resolve() for p in inner if p.is_symlink()}
-        alternates = objects / "info/alternates"
-        for line in alternates.read_text(errors="replace").splitlines() if alternates.is_file() else ():
-            places.add((objects / line.strip('"')).resolve())
-        return places
-
-    def commit(self) -> str | None:
-        """What HEAD names, or None before the first commit."""
-        value = _first_line(self.head)
-        if name := re.fullmatch(r"ref: (refs/heads/(?!.*\.\.).+)", value):
-            value, packed = _first_line(self.common / name[1]), self.common / "packed-refs"
-            if not value and packed.is_file():
-                lines = packed.read_text(errors="replace").splitlines()
-                value = next((line.split()[0] for line in lines if line.endswith(" " + name[1])), "")
-        if (self.common / "reftable").is_dir() or not re.fullmatch("([0-9a-f]{40})?", value):
-            raise CoralError(
-                f"coral cannot read HEAD in {self.common}: it takes SHA-1 repositories with their refs in "
-                "files. Point workspace.repo_path at a copy of the files without .git."
-            )
-        return value or None
 
 
 def import_seed(
@@ -260,10 +217,3 @@ def _too_large() -> CoralError:
         f"The seed is over the limit of {format_size(MAX_SEED_BYTES)} or {MAX_SEED_FILES:,} files. "
         "List large inputs under workspace.data, which keeps them out of Git."
     )
-
-
-def _first_line(path: Path) -> str:
-    if not path.is_file():
-        return ""
-    with path.open("rb") as file:
-        return os.fsdecode(file.readline(4096)).strip()

@@ -17,6 +17,7 @@ from coral.ledger import events
 from coral.ledger.swarm_events import without_hidden
 from coral.sandbox import files
 from coral.sandbox.channel import Stream
+from coral.sandbox.wire import MAX_MAIL
 from coral.swarm import proposing
 from coral.swarm.reviewing import Reviews
 from coral.text import one_line
@@ -24,14 +25,13 @@ from coral.text import one_line
 if TYPE_CHECKING:
     from coral.swarm.scope import Scope
 
-MAX_MESSAGE = 100_000
 MAX_SEED_BYTES = 16 * 1024**2
 MAX_SEED_FILES = 5000
 _MAX_SEEDS_A_TURN = 32
 
 
 class _Send(Request):
-    model_config = ConfigDict(str_max_length=MAX_MESSAGE)
+    model_config = ConfigDict(str_max_length=MAX_MAIL)
     to: list[str] = Field(min_length=1, max_length=1000)
     text: str
 
@@ -42,7 +42,7 @@ class _Propose(Request):
 
 
 class _Command(Request):
-    model_config = ConfigDict(str_max_length=MAX_MESSAGE)
+    model_config = ConfigDict(str_max_length=MAX_MAIL)
     command: str
     arguments: list[Annotated[str, Field(pattern="^[^\\x00]*$")]]
 

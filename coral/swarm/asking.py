@@ -7,7 +7,8 @@ from typing import Any
 
 from coral.blueprint.definition import Definition
 from coral.blueprint.grants import Request, requests_of
-from coral.blueprint.loader import Origins, stored_definition
+from coral.blueprint.loader import stored_definition
+from coral.blueprint.origins import Origins
 from coral.blueprint.swarm import Swarm
 from coral.ledger import events
 from coral.ledger.lineage import Lineage, Source

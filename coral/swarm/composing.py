@@ -11,16 +11,16 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from coral.blueprint.loader import key_name
 from coral.context import RunContext
 from coral.engine.sandbox import Sandbox
 from coral.errors import Refused
+from coral.ledger.chain import text_of
 from coral.ledger.state import AgentRow
 from coral.sandbox import paths
 from coral.sandbox.channel import start_thread
 from coral.sandbox.spawning import RemoteProcess
 from coral.sandbox.wire import CHUNK, STDOUT
-from coral.text import format_size, one_line
+from coral.text import format_size, one_line, problem_text
 
 SECONDS = 10
 MAX_OUTPUT = 8 * 1024**2
@@ -85,11 +85,8 @@ def stand_by(sandbox: Sandbox, file: object) -> None:
 def _plain(event: dict[str, Any]) -> str:
     data = event["data"]
     extras = {key: value for key, value in data.items() if key not in ("from", "to", "content", "source")}
-    parts = (
-        part["text"] if isinstance(part.get("text"), str) else json.dumps(part) for part in data["content"]
-    )
-    return "\n".join(
-        [f"From {data['from']} ({event['id']}{f', {json.dumps(extras)}' if extras else ''}):", *parts]
+    return (
+        f"From {data['from']} ({event['id']}{f', {json.dumps(extras)}' if extras else ''}):\n{text_of(data)}"
     )
 
 
@@ -138,10 +135,7 @@ def _messages(file: str, line: bytes, code: int) -> list[Message]:
             raise _Broken(f"{file} raised {answer['fault']}")
         return _Answer.model_validate(answer).messages
     except ValidationError as error:
-        problem = error.errors()[0]
         wanted = "a list of {role: system|user|assistant, content: text}"
-        raise _Broken(
-            f"{file} should return {wanted}; {key_name(problem['loc'])}: {problem['msg']}"
-        ) from error
+        raise _Broken(f"{file} should return {wanted}; {problem_text(error).removesuffix('.')}") from error
     except (ValueError, TypeError, RecursionError) as error:
         raise _Broken(f"{file} ended with exit code {code} and no result") from error

@@ -15,7 +15,8 @@ from coral.blueprint.grants import How
 from coral.blueprint.swarm import Swarm, Test
 from coral.context import RunContext
 from coral.errors import Refused
-from coral.grading.grader import Cancelled, Grader
+from coral.grading.grader import Grader
+from coral.grading.runner import Cancelled
 from coral.ledger import events, swarm_events
 from coral.ledger.lineage import Fork, Lineage, Source
 from coral.ledger.reducer import SEED

@@ -15,7 +15,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from coral.api.plugins import MAX_INPUT
+from coral.sandbox.wire import MAX_PLUGIN_BODY
 from coral.web.frames import HOST, Frames
 
 MAX_BODY = 1024**2
@@ -83,7 +83,7 @@ class Guard:
         headers = request.headers
         if request.method == "POST" and request.scope["path"].startswith("/inputs/"):
             # That route checks a plugin's own key, and a webhook comes by a tunnel's name.
-            return _too_long(request, MAX_INPUT)
+            return _too_long(request, MAX_PLUGIN_BODY)
         # Any port, for the sake of SSH tunnels. Another name would be a site that points its DNS here.
         if not re.fullmatch(r"(127\.0\.0\.1|localhost)(:\d+)?", host := headers.get("host", "")):
             return 403, "The dashboard answers only to 127.0.0.1 and localhost."

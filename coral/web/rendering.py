@@ -17,7 +17,7 @@ from markupsafe import Markup
 
 from coral import text
 from coral.api import Attempt, Run
-from coral.ledger.chain import seq_of
+from coral.ledger.chain import seq_of, text_of
 from coral.runs import report
 from coral.runs.naming import WORKSPACE_TITLES, short
 from coral.sandbox.wire import shorten
@@ -58,12 +58,6 @@ def _moment(value: str | float) -> Markup:
     """The page's script turns it into the reader's own time."""
     when = datetime.fromisoformat(value) if isinstance(value, str) else datetime.fromtimestamp(value, UTC)
     return Markup(f'<time datetime="{when:%FT%TZ}">{when:%b %d, %T} UTC</time>')
-
-
-def _message_text(data: dict[str, Any]) -> str:
-    return "\n".join(
-        part["text"] if isinstance(part.get("text"), str) else json.dumps(part) for part in data["content"]
-    )
 
 
 def _gist(data: dict[str, Any]) -> str:
@@ -113,7 +107,7 @@ _TEMPLATES.filters |= {
     "provenance": lambda details: report.fields(report.provenance(details)),
     "caveats": report.caveats,
     "status_text": report.status_text,
-    "message_text": _message_text,
+    "message_text": text_of,
     "json": lambda value, indent=2: json.dumps(value, indent=indent, ensure_ascii=False),
 }
 _TEMPLATES.globals |= {"WORKSPACE_TITLES": WORKSPACE_TITLES, "zip": zip}

@@ -12,6 +12,7 @@ from coral import json_text
 from coral.api.served_harness import ServedHarness
 from coral.api.serving import Harnesses
 from coral.errors import Refused, Unanswered
+from coral.text import problem_text
 
 router = APIRouter(tags=["harnesses"])
 Reply = dict[str, Any]
@@ -25,8 +26,7 @@ class _Shape(BaseModel):
         try:
             return cls.model_validate(body)
         except ValidationError as error:
-            problem = error.errors()[0]
-            raise Refused(f"{problem['loc'][0]}: {problem['msg']}.") from error
+            raise Refused(problem_text(error)) from error
 
 
 class _Task(_Shape):

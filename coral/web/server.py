@@ -21,6 +21,7 @@ import coral
 from coral import faults
 from coral.api.run import stop_standby_hosts
 from coral.errors import Busy, CoralError, NotFound, NotGranted, Refused
+from coral.text import first_problem, key_name
 from coral.web import (
     actions,
     bench_pages,
@@ -115,8 +116,8 @@ def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         status, message = error.status_code, error.detail
     elif isinstance(error, RequestValidationError):
-        problem = error.errors()[0]
-        status, message = 422, f"{'.'.join(map(str, problem['loc'][1:])) or 'The request'}: {problem['msg']}."
+        key, reason = first_problem(error)
+        status, message = 422, f"{key_name(key[1:]) or 'The request'}: {reason}."
     else:
         assert isinstance(error, (CoralError, OSError, sqlite3.Error))
         is_refusal = isinstance(error, CoralError)

@@ -9,9 +9,7 @@ from coral.errors import Refused
 from coral.sandbox import files
 from coral.sandbox.agent.commands import Commands
 from coral.sandbox.agent.parser import Parser
-from coral.sandbox.wire import BYTES, MAX_MESSAGE
-
-_MAX_TEXT = 100_000
+from coral.sandbox.wire import BYTES, MAX_MAIL, MAX_MESSAGE
 
 
 def _build_parser() -> Parser:
@@ -59,8 +57,8 @@ class SwarmCommands(Commands):
         if command == "propose":
             return self._propose(**options)
         if command == "send":
-            if len(options["text"]) > _MAX_TEXT:
-                raise Refused(f"A message holds at most {_MAX_TEXT:,} characters. Commit the rest as a file.")
+            if len(options["text"]) > MAX_MAIL:
+                raise Refused(f"A message holds at most {MAX_MAIL:,} characters. Commit the rest as a file.")
             self._channel.ask("send", **options)
             return 0
         return self._print_reply(self._channel.open(command, **options))

@@ -21,7 +21,7 @@ from coral.sandbox import files, paths
 from coral.sandbox.channel import Channel, Stream, start_thread
 from coral.sandbox.grading import guard, helpers, link, relay, verdicts
 from coral.sandbox.grading.witness import Witness
-from coral.sandbox.limits import LimitWatch, usage
+from coral.sandbox.limits import LimitWatch, allow_open_files, usage
 from coral.sandbox.supervisor import pump_then_exit
 from coral.sandbox.tunnel import forward_port
 from coral.sandbox.wire import MAX_MESSAGE, shorten, take_stdio
@@ -38,6 +38,7 @@ class _InvalidResult(Exception):
 
 
 def main() -> None:
+    allow_open_files()
     requests: queue.SimpleQueue[tuple[Stream, Message]] = queue.SimpleQueue()
 
     def hand_to_main_thread(stream: Stream, request: Message) -> None:

@@ -37,6 +37,7 @@ def test_an_invalidated_attempt_leaves_the_ranking_and_agents_are_told(lab):
         scores(run) == [3, 2, None] and climb(run) == [2, 3] and run.status()["agents"][0]["best_score"] == 3
     )
     assert published(run, cheat)["status"] == "invalidated" and run.status()["real_attempts"] == 3
+    assert (third["status"], published(run, third)["status"]) == ("regressed", "improved")
     run.hand("exit 0")
     eventually(lambda: "It read the answers" in "".join(run.prompts()))
     assert run.submit({"value.txt": "4"})["status"] == "improved"

@@ -198,3 +198,20 @@ def test_a_run_is_moved_or_backed_up_while_live_and_resumed(lab):
         assert sum(each.score is not None for each in run.attempts()) == wanted
         assert (run.home() / "link").is_symlink() and bool(run.events("run.adopted")) == (name != "moved é")
         run.coral("verify", "--key", lab.coral("key").text)
+
+
+def test_a_reproducing_grader_finds_the_attempts_that_the_first_one_did(lab):
+    run = lab.start(lab.task("def evaluate(self): return sum(a.score or 1 for a in self.earlier_attempts())"))
+    assert [run.submit({})["score"] for _ in range(3)] == [2, 4, 8]
+    run.coral("stop")
+    again = lab.coral("reproduce", run.path, "--all", "--json").json
+    assert [each["now"]["score"] for each in again["results"]] == [0, 2, 4, 8]
+
+
+def test_an_unpacked_archive_does_not_outlive_a_kill(elsewhere):
+    (temp := elsewhere.folder / "temp").mkdir()
+    viewer = elsewhere.spawn("ui", "theirs.coral", env={"TMPDIR": str(temp)})
+    eventually(lambda: "Dashboard" in viewer.console.read_text())
+    assert any(temp.iterdir())
+    viewer.kill()
+    eventually(lambda: not any(temp.iterdir()))

@@ -122,3 +122,9 @@ def test_a_run_that_came_with_a_task_is_not_trusted(lab):
     (planted / "public/repo.git/config").write_text("[core]\n\tbare = true\n")
     export = ("export", made["best"]["commit_hash"], "-b", "best", "--run", planted)
     assert "is not the one that coral wrote" in lab.refusal(*export)
+
+
+def test_keys_that_have_no_effect_are_named(lab):
+    task = lab.task(agents={"isolate_user": "bob"})
+    said = lab.coral("validate", task, "--quick", "run.session=local").errors
+    assert "no effect here: run.session, agents.isolate_user." in said

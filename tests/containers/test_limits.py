@@ -84,3 +84,9 @@ def test_doctor_names_the_endpoint_and_probes_the_limits(lab):
     checks = {check["name"]: check for check in lab.coral("doctor", "--json").json["checks"]}
     assert "://" in checks["engine"]["detail"]
     assert all(checks[f"{limit} limit"]["ok"] for limit in ("cpu", "memory", "pids", "disk"))
+
+
+def test_a_shells_low_limit_on_open_files_does_not_hold_a_team_back(lab):
+    lab.command = ["sh", "-c", 'ulimit -Sn 24; exec "$@"', "sh", *lab.command]
+    task = lab.task(agent="echo $RANDOM > value.txt; coral eval -m One", agents={"count": 4})
+    assert lab.coral("start", task, "run.stop.max_real_attempts=4", "--json").json["real_attempts"] == 4

@@ -87,13 +87,8 @@ class Task(RuleBasedStateMachine):
     @rule(number=PICKS, outcome=OUTCOMES)
     def grade(self, number, outcome):
         chosen = pick(self.those("pending"), number)
-        best = self.merit(self.best_of(chosen.agent))
         self.append(events.AttemptGraded(**chosen.take(outcome)))
         self.graded.append(chosen)
-        if chosen.score is not None and not self.regrading:
-            own = self.merit(chosen.score)
-            status = "improved" if own > best else "baseline" if own == best else "regressed"
-            assert self.state.attempt(chosen.commit).status == status
 
     @precondition(lambda self: self.graded)
     @rule(number=PICKS)
@@ -172,6 +167,12 @@ class Task(RuleBasedStateMachine):
             kinds = [each.kind for each in self.graded if each.agent == row.id]
             counts = kinds.count("real"), kinds.count("grader_error"), self.best_of(row.id)
             assert (row.real_attempts, row.faulted_attempts, row.best_score) == counts
+        bests = dict.fromkeys("ab", self.merit(None))
+        for each in (each for each in self.graded if each.score is not None):
+            own, best = self.merit(each.score), bests[each.agent]
+            status = "improved" if own > best else "baseline" if own == best else "regressed"
+            assert self.state.attempt(each.commit).status == status
+            bests[each.agent] = max(own, best) if each.kind == "real" else best
         merits = [self.merit(each.score) for each in self.graded if each.kind == "real"]
         records = [(n + 1, m) for n, m in enumerate(merits) if m > max(merits[:n], default=self.merit(None))]
         assert (
