@@ -24,7 +24,10 @@ _COMMANDS = {
     "Evolve a swarm": {"evolving": "proposals propose fork approve deny snapshot"},
     "Plugins": {"plugins": "plugins chat screen"},
     "Read": {"reading": "ui status log show logs events runs export", "research": "notes skills"},
-    "Check and correct": {"evidence": "verify attest reproduce key regrade invalidate holdout backup"},
+    "Check and correct": {
+        "evidence": "verify attest reproduce key backup",
+        "correcting": "regrade invalidate holdout",
+    },
     "Benchmark": {"benching": "bench compare"},
     "This host": {"upkeep": "doctor prune skill", "bindings": "setup agents"},
     "": {"reading": "attempt attempts"},

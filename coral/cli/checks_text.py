@@ -1,12 +1,13 @@
-"""What `coral validate` found out about a task, as text for a terminal."""
+"""What a check of a task or of a result found, as text for a terminal."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from json import dumps
 from typing import Any
 
 from coral.runs.report import fields, result_text
-from coral.text import format_score, one_line
+from coral.text import format_score, one_line, table
 
 
 def checks_text(checks: dict[str, Any]) -> str:
@@ -42,3 +43,15 @@ def checks_text(checks: dict[str, Any]) -> str:
             ),
         }
     )
+
+
+def differences_text(differences: list[dict[str, Any]]) -> str:
+    def shown(value: object) -> str:
+        return (
+            "-"
+            if value is None
+            else one_line(value.removeprefix("sha256:") if isinstance(value, str) else dumps(value), 28)
+        )
+
+    rows = ((one_line(each["input"]), shown(each["recorded"]), shown(each["now"])) for each in differences)
+    return table(("INPUT THAT DIFFERS", "RECORDED", "NOW"), rows) if differences else "No input differs."

@@ -1,13 +1,13 @@
-"""Commands that let someone else check a run, and that correct one."""
+"""Commands that let someone else check a run, and that keep one safe."""
 
 import os
-from json import dumps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from coral.api import Attempt, Run, verify_archive
+from coral.api import Run, verify_archive
+from coral.cli.checks_text import differences_text
 from coral.cli.options import Grant, Json, RunOption, TaskOption, Yes
 from coral.errors import CoralError
 from coral.runs import report
@@ -16,7 +16,6 @@ from coral.text import count, format_size, inert, one_line, table
 if TYPE_CHECKING:
     from coral.runs.shapes import Verdict
 
-Hashes = Annotated[list[str] | None, Argument(metavar="[HASH]...", help="Attempts. Default: the best.")]
 _LISTED = 20
 
 
@@ -62,7 +61,6 @@ def attest(
     """Write a run as one signed archive, which anyone can verify, browse and reproduce."""
     with Run.find(run, task) as found:
         manifest = found.attest(output, [word.lower() for word in include or ()])
-    unchecked = ", ".join(manifest["unchecked_secrets"])
     summary = {
         "Archive": f"{output}, {format_size(output.stat().st_size)}, {count(manifest['events'], 'event')}",
         "Head": manifest["head"],
@@ -72,7 +70,6 @@ def attest(
             for name, what in (("private", "private files and tracebacks"), ("chat", "messages"))
             if name not in manifest["includes"]
         ),
-        "Warning": unchecked and f"Not looked for in it, since they are unset or short here: {unchecked}",
     }
     print(report.as_json({**manifest, "archive": str(output)}) if json else report.fields(summary))
 
@@ -119,92 +116,10 @@ def reproduce(
         )
         for each in result["results"]
     )
-    parts = [table(("COMMIT", "RECORDED", "NOW", ""), rows), _differences_text(result["differences"])]
+    parts = [table(("COMMIT", "RECORDED", "NOW", ""), rows), differences_text(result["differences"])]
     parts.append("The scores agree." if result["ok"] else "The scores do not agree.")
     print(report.as_json(result) if json else "\n\n".join(parts))
     raise Exit(0 if result["ok"] else 1)
-
-
-def regrade(
-    words: Annotated[
-        list[str] | None,
-        Argument(
-            metavar="[HASH]... [KEY=VALUE]...", help="Only these, with the grader unchanged; or overrides."
-        ),
-    ] = None,
-    task: Annotated[
-        Path | None,
-        Option(metavar="PATH", help="The fixed task. Default: the one that the run was made from."),
-    ] = None,
-    reason: Annotated[str | None, Option(help="For the ledger, and for the agents.")] = None,
-    run: RunOption = None,
-    yes: Yes = False,
-    grant: Grant = None,
-    json: Json = False,
-) -> None:
-    """Grade a stopped run's attempts again, with its task's grader as it is now. History is kept."""
-    from coral.cli import terminal
-
-    hashes, overrides = ([word for word in words or () if ("=" in word) == side] for side in (False, True))
-    reason = reason or ("the operator asked for it." if hashes else "the grader was fixed.")
-    with terminal.session(yes, grant) as (consent, progress), Run.find(run) as found:
-        result = found.regrade(
-            hashes,
-            task=task,
-            overrides=overrides,
-            reason=reason,
-            yes=yes,
-            grants=grant or (),
-            ask=consent.ask,
-            progress=progress,
-        )
-    changed = [[Attempt(**each[side]) for side in ("before", "after")] for each in result["changed"]]
-    rows = [
-        (now.commit_hash[: report.SHORT], report.score_text(was), report.score_text(now), one_line(now.title))
-        for was, now in changed[:_LISTED]
-    ]
-    best = result["best"] and Attempt(**result["best"])
-    parts = [
-        _differences_text(result["differences"]),
-        table(("COMMIT", "BEFORE", "NOW", "TITLE"), rows) * bool(rows),
-        f"Regraded {count(result['regraded'], 'commit')}; {len(changed):,} changed."
-        + (f" The best is {best.commit_hash[: report.SHORT]}, at {report.score_text(best)}." if best else ""),
-    ]
-    print(report.as_json(result) if json else "\n\n".join(filter(None, parts)))
-
-
-def holdout(
-    hashes: Hashes = None,
-    run: RunOption = None,
-    task: TaskOption = None,
-    yes: Yes = False,
-    grant: Grant = None,
-    json: Json = False,
-) -> None:
-    """Grade a stopped run's best attempt with grader.holdout, as a run does at its stop condition."""
-    from coral.cli import terminal
-
-    with terminal.session(yes, grant) as (consent, progress), Run.find(run, task) as found:
-        results = found.grade_held_out(
-            hashes or (), yes=yes, grants=grant or (), ask=consent.ask, progress=progress
-        )
-    rows = ((each["commitHash"][: report.SHORT], report.result_text(each)) for each in results)
-    print(report.as_json(results) if json else table(("COMMIT", "HELD OUT"), rows))
-
-
-def invalidate(
-    hashes: Annotated[list[str], Argument(metavar="HASH...", help="The attempts.")],
-    reason: Annotated[str, Option(help="For the ledger, and for the agents.")],
-    run: RunOption = None,
-    task: TaskOption = None,
-    json: Json = False,
-) -> None:
-    """Take attempts out of the ranking, and tell the agents. `coral regrade HASH` puts one back."""
-    with Run.find(run, task) as found:
-        commits, best = found.invalidate(hashes, reason), found.state.best()
-    said = f"Invalidated {', '.join(commit[: report.SHORT] for commit in commits)}."
-    said += f" The best is {best.commit_hash[: report.SHORT]}, at {report.score_text(best)}." if best else ""
-    print(report.as_json({"invalidated": commits, "best": best}) if json else said)
 
 
 def backup(
@@ -241,15 +156,3 @@ def _verdict_text(result: "Verdict", is_pinned: bool) -> str:
         * (not (is_pinned or result["is_own_key"])),
     ]
     return "\n".join(filter(None, lines))
-
-
-def _differences_text(differences: list[dict[str, Any]]) -> str:
-    def shown(value: object) -> str:
-        return (
-            "-"
-            if value is None
-            else one_line(value.removeprefix("sha256:") if isinstance(value, str) else dumps(value), 28)
-        )
-
-    rows = ((one_line(each["input"]), shown(each["recorded"]), shown(each["now"])) for each in differences)
-    return table(("INPUT THAT DIFFERS", "RECORDED", "NOW"), rows) if differences else "No input differs."

@@ -28,7 +28,6 @@ from coral.store.repository import GitStore
 from coral.text import format_size
 
 EXTRAS = ("private", "chat", "secrets")
-_SHORTEST_SECRET = 8
 
 
 def attest(run: Run, target: Path, include: Collection[str] = ()) -> dict[str, Any]:
@@ -39,6 +38,7 @@ def attest(run: Run, target: Path, include: Collection[str] = ()) -> dict[str, A
         raise CoralError("That is an archive already.")
     if target.exists() and not _is_archive(target):
         raise CoralError(f"{target} is there already, and is no archive. Name another file.")
+    secrets = {} if "secrets" in include else _granted_secrets(run)
     if not (checked := run.verify())["ok"]:
         raise CoralError(f"The run does not verify, so it is not signed: {checked['faults'][0]}.")
     last = _last_whole_event(run, checked["events"], include)
@@ -50,9 +50,7 @@ def attest(run: Run, target: Path, include: Collection[str] = ()) -> dict[str, A
             store.write_pack(commits, pack)
         if "private" in include:
             _write_private(run, parts / archives.PRIVATE)
-        unchecked = (
-            [] if "secrets" in include else _check_secrets(run, store, commits, parts / archives.LEDGER)
-        )
+        _check_secrets(secrets, store, commits, parts / archives.LEDGER)
         statement = {
             "format": archives.FORMAT,
             "coral": coral.__version__,
@@ -66,7 +64,7 @@ def attest(run: Run, target: Path, include: Collection[str] = ()) -> dict[str, A
         _zip(sorted(parts.iterdir()), draft := parts / "archive")
         sync(draft)
         draft.replace(target)
-    return {**json.loads(manifest), "unchecked_secrets": unchecked}
+    return dict(json.loads(manifest))
 
 
 def _is_archive(path: Path) -> bool:
@@ -115,11 +113,18 @@ def _write_private(run: Run, target: Path) -> None:
         sender.finish()
 
 
-def _check_secrets(run: Run, store: GitStore, commits: list[str], ledger: Path) -> list[str]:
-    """An agent can print or commit a secret that it was given. Returns those that cannot be looked for."""
+def _granted_secrets(run: Run) -> dict[str, str]:
     granted = (json.loads(line)["data"]["request"] for line in run.state.event_lines(0, "grant.recorded"))
     names = {re.split("[:/]", request)[-1] for request in granted if request.startswith("secret:")}
-    values = {name: os.environ[name] for name in names if len(os.environ.get(name, "")) >= _SHORTEST_SECRET}
+    if unset := sorted(name for name in names if not os.environ.get(name)):
+        raise CoralError(
+            f"The run was given {', '.join(unset)}, which an agent may have committed. Export that, so that "
+            "coral can look for it, or add `--include secrets`."
+        )
+    return {name: os.environ[name] for name in names}
+
+
+def _check_secrets(values: dict[str, str], store: GitStore, commits: list[str], ledger: Path) -> None:
     forms = {
         form: name
         for name, value in values.items()
@@ -134,7 +139,6 @@ def _check_secrets(run: Run, store: GitStore, commits: list[str], ledger: Path) 
                     f"The value of {name} is in {place}, which cannot be left out. Revoke that secret, "
                     "and then add `--include secrets`."
                 )
-    return sorted(names - values.keys())
 
 
 def _contents(store: GitStore, commits: list[str], ledger: Path) -> Iterator[tuple[str, IO[bytes]]]:

@@ -140,9 +140,8 @@ def test_an_archive_gets_no_grant_that_its_reader_does_not_give(lab):
         env=(env := {"TOKEN": "dummy-token"}),
     )
     run.submit({"value.txt": "2"})
-    assert run.coral("attest", "-o", "a", "--include", "private", "--json").json["unchecked_secrets"] == [
-        "TOKEN"
-    ]
+    assert "given TOKEN" in lab.refusal("attest", "--run", run.path, "-o", "a")
+    run.coral("attest", "-o", "a", "--include", "private", "--include", "secrets")
     assert "grading:unsealed" in lab.refusal("reproduce", "a")
     assert "(unsealed)" in lab.coral("reproduce", "a", "--yes").text
     run.coral("attest", "-o", "b", env=env)
