@@ -59,10 +59,10 @@ while True:
 
 
 def eventually(condition, seconds=60):
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"never became true: {condition.__code__}"
-        time.sleep(0.02)
+        assert (waited := time.monotonic() - began) < seconds, f"never became true: {condition.__code__}"
+        time.sleep(min(0.02 + waited / 20, 0.1))  # Asking takes processor time from what is awaited.
     return result
 
 

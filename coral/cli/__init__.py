@@ -77,6 +77,7 @@ def _put_off_collecting() -> None:
 
 def main() -> None:
     _put_off_collecting()
+    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "true"  # Looking for them reads every installed package.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         make_app(*sys.argv[1:2])(prog_name="coral")

@@ -98,11 +98,11 @@ def validate(
 ) -> None:
     """Grade a task's seed as a run would, and check the grader. Exits 1 if it gets no score."""
     from coral.cli import terminal
-    from coral.host import opening
+    from coral.host import validating
 
     try:
         with terminal.session(yes, grant) as (consent, progress):
-            result = opening.validate(path, overrides or [], consent, progress, quick=quick)
+            result = validating.validate(path, overrides or [], consent, progress, quick=quick)
     except CoralError as error:
         if json:
             print(report.as_json({"score": None, "error": str(error)}))

@@ -1,4 +1,4 @@
-"""The ways into a run: start a blueprint, resume a folder, or only grade a seed."""
+"""The ways into a run: start a blueprint, or resume a folder."""
 
 from __future__ import annotations
 
@@ -7,36 +7,30 @@ import functools
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from coral.blueprint import snapshot
 from coral.blueprint.definition import Definition
 from coral.blueprint.grants import Consent, How, requests_of
-from coral.blueprint.loader import load_blueprint, override_definition
-from coral.blueprint.places import Places
+from coral.blueprint.loader import override_definition
 from coral.blueprint.team import check_members, check_team, extras_of, harnesses_of
 from coral.context import RunContext, Ties
 from coral.engine.client import Engine
 from coral.errors import CoralError
-from coral.gateway.server import Gateway
-from coral.host import creation
-from coral.host.audit import audit
 from coral.host.contexts import UNTIED, prepare_host, record_terms, reopened, run_context, with_active_swarm
-from coral.host.harness_host import HarnessHost
-from coral.host.holdout import holdout_grader
 from coral.host.host import Host
-from coral.host.images import Images
 from coral.host.operator import operator
-from coral.host.planning import ask, plan_swarm, plan_task
-from coral.host.readiness import check_environment, check_grader_models
+from coral.host.planning import plan_swarm, plan_task
+from coral.host.readiness import check_environment
 from coral.host.reserving import mark_latest, reserve_folder
-from coral.host.swarm_host import SwarmHost
-from coral.host.task_host import TaskHost, grade_seed
-from coral.janitor import temporary_folder
+from coral.host.task_host import TaskHost
 from coral.ledger import events
 from coral.progress import Progress
-from coral.runs.folder import RunFolder
 from coral.settings import load_settings
+
+if TYPE_CHECKING:
+    from coral.host.harness_host import HarnessHost
+    from coral.host.swarm_host import SwarmHost
 
 # The run's folder, its ranking or the meaning of its results was made from these.
 _FIXED_KEYS = (
@@ -98,6 +92,8 @@ def resume(
 @contextlib.contextmanager
 def stand_by(path: Path, progress: Progress) -> Iterator[SwarmHost]:
     """A stopped swarm, opened for a Fork or a decision."""
+    from coral.host.swarm_host import SwarmHost
+
     with reopened(path) as context, SwarmHost(context, progress, standby=True) as host:
         yield host
 
@@ -107,6 +103,8 @@ def harness(
     path: Path, definition: Definition, grants: Mapping[str, How], progress: Progress, ties: Ties
 ) -> Iterator[HarnessHost]:
     """A served harness, on the operator's terms of today."""
+    from coral.host.harness_host import HarnessHost
+
     check_environment(definition)
     with reopened(path, ties) as context:
         before = context.state.grants()
@@ -133,32 +131,11 @@ def _host_of(context: RunContext, progress: Progress) -> Host:
         raise CoralError(
             f"Only the built-in harness asks for approval, and agents run {', '.join(sorted(others))}."
         )
-    return (SwarmHost if context.definition.swarm else TaskHost)(context, progress)
+    if not context.definition.swarm:
+        return TaskHost(context, progress)
+    from coral.host.swarm_host import SwarmHost
 
-
-def validate(
-    path: Path, overrides: Sequence[str], consent: Consent, progress: Progress, *, quick: bool = False
-) -> dict[str, Any]:
-    """Grades the seed exactly as `start` would, in a folder that is thrown away."""
-    settings, blueprint = load_settings(), load_blueprint(path, overrides)
-    places = Places.of(blueprint)
-    grants = ask(blueprint, places, settings, consent, progress, keeps_results=False)
-    check_grader_models(blueprint.definition)
-    engine = Engine(settings.runtime)
-    with temporary_folder() as scratch:
-        folder = RunFolder(scratch)
-        folder.lock_file.touch()
-        prepare_host(folder, settings)
-        creation.fill_folder(folder, blueprint, places, grants)
-        with run_context(folder, engine, settings) as context:
-            with (
-                contextlib.closing(Gateway(context)) as gateway,
-                contextlib.closing((images := Images(context, progress)).make_grader(gateway)) as grader,
-            ):
-                seed = grade_seed(context, grader, progress)
-                final = holdout_grader(context, images, gateway)
-                checks = audit(context, places, grader, final, seed, progress, quick=quick)
-            return {**vars(seed), **context.state.withheld(context.seed), "checks": checks}
+    return SwarmHost(context, progress)
 
 
 def _reconfigure(context: RunContext, overrides: Sequence[str], consent: Consent) -> None:

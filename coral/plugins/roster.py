@@ -27,17 +27,11 @@ class Roster:
     def set(self, plugins: Sequence[Plugin]) -> list[Instance]:
         """Returns those that are new, and so have no runtime yet."""
         kept = {p.id: old for p in plugins if (old := self.instances.get(p.id)) and old.plugin.runs_as(p)}
-        gone, self.instances = [each for id, each in self.instances.items() if id not in kept], kept
+        gone = [each for id, each in self.instances.items() if id not in kept]
         each_at_once(gone, Instance.stop_runtime)
         each_at_once(gone, Instance.close)
-        new = []
-        for plugin in (plugin for plugin in plugins if plugin.id not in kept):
-            pin = read_pin(self._context.store, plugin.id, plugin.command, plugin.commit)
-            new.append(
-                Instance(self._context, plugin, pin, self._image_for(self._context, plugin, pin), self._watch)
-            )
-        self.instances = {**kept, **{each.plugin.id: each for each in new}}
-        return new
+        self.instances = {plugin.id: kept.get(plugin.id) or self._make(plugin) for plugin in plugins}
+        return [each for id, each in self.instances.items() if id not in kept]
 
     def is_running(self, plugin_id: str) -> bool:
         return bool((found := self.instances.get(plugin_id)) and found.state == "running")
@@ -52,6 +46,13 @@ class Roster:
 
     def close(self) -> None:
         each_at_once(self.instances.values(), Instance.close)
+
+    def _make(self, plugin: Plugin) -> Instance:
+        pin = read_pin(self._context.store, plugin.id, plugin.command, plugin.commit)
+        made = Instance(self._context, plugin, pin, self._image_for(self._context, plugin, pin), self._watch)
+        if former := self.instances.get(plugin.id):
+            made.title = former.title  # Else its tab would leave the dashboard while it starts.
+        return made
 
 
 def each_at_once(instances: Iterable[Instance], action: Callable[[Instance], object]) -> None:

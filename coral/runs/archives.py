@@ -115,7 +115,9 @@ def _unpack(path: Path, folder: RunFolder, known: Known) -> Verdict:
     with contextlib.closing(State(schema.connect(folder.ledger, "ro"))) as state:
         if replayed.events > signed["events"]:
             replayed.faults.append(f"event {signed['events'] + 1}: nobody has signed it")
-        return verdict(folder, state, signed, replayed, known)
+        return verdict(
+            folder, state, signed, replayed, known, damage=()
+        )  # Git checked each object on its way in.
 
 
 def _check_directory(file: IO[bytes]) -> None:

@@ -173,12 +173,9 @@ class Run:
         self, *, key: str | None = None, head: str | None = None, extends: str | None = None
     ) -> Verdict:
         """It can be held to a public key, to its last event's hash, or to the hash of an earlier one."""
-        from coral.ledger.replay import replay
-        from coral.runs.heads import signed_head
-        from coral.runs.verifying import Known, verdict
+        from coral.runs.verifying import Known, verify_run
 
-        known, signed = Known.of(key, head, extends), signed_head(self.folder)
-        return verdict(self.folder, self.state, signed, replay(self.folder.ledger), known)
+        return verify_run(self.folder, self.state, Known.of(key, head, extends))
 
     def _ask(
         self,

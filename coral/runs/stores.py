@@ -1,4 +1,4 @@
-"""Finds a commit among a run's Git stores: its own, and each Fork's."""
+"""A run's Git stores: its own, and each Fork's."""
 
 from __future__ import annotations
 
@@ -10,6 +10,11 @@ from coral.text import one_line
 
 def store_of(folder: RunFolder, scope: str = "") -> GitStore:
     return GitStore(RunFolder(folder.path, scope).public.store)
+
+
+def damage_in(folder: RunFolder) -> list[str]:
+    paths = (folder.public.store, *folder.path.glob("forks/*/public/repo.git"))
+    return [f"the Git store: {found}" for path in paths if (found := GitStore(path).damage())]
 
 
 def all_stores(folder: RunFolder) -> GitStore:

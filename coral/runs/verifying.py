@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 from coral import signing
 from coral.errors import CoralError
-from coral.ledger.replay import Replay
+from coral.ledger.replay import Replay, replay
 from coral.ledger.state import State
 from coral.runs.folder import RunFolder
-from coral.runs.heads import head_fault
+from coral.runs.heads import head_fault, signed_head
 from coral.runs.shapes import Verdict
-from coral.runs.stores import all_stores, store_of
+from coral.runs.stores import all_stores, damage_in, store_of
+from coral.store.git import GitError
 from coral.text import count, one_line
 
 
@@ -31,13 +33,26 @@ class Known:
         return cls(None if key is None else signing.parse_key(key), _hash(head), _hash(extends))
 
 
+def verify_run(folder: RunFolder, state: State, known: Known) -> Verdict:
+    signed = signed_head(folder)
+    with ThreadPoolExecutor(1) as beside:  # Git takes about as long over its objects as the replay does.
+        damage, replayed = beside.submit(damage_in, folder), replay(folder.ledger)
+    return verdict(folder, state, signed, replayed, known, [] if replayed.faults else damage.result())
+
+
 def verdict(
-    folder: RunFolder, state: State, signed: dict[str, Any] | None, replayed: Replay, known: Known
+    folder: RunFolder,
+    state: State,
+    signed: dict[str, Any] | None,
+    replayed: Replay,
+    known: Known,
+    damage: Sequence[str],
 ) -> Verdict:
     faults = replayed.faults or [
         *filter(None, [head_fault(signed, state)]),
         *_against_known(state, signed, replayed, known),
         *_commit_faults(folder, replayed),
+        *damage,
     ]
     if replayed.withheld and not folder.manifest.exists():
         faults.append("the ledger: the words of some events were taken out")
@@ -101,8 +116,12 @@ def _commit_faults(folder: RunFolder, replayed: Replay) -> Iterator[str]:
     for scope, named in replayed.commits.items():
         commits = {commit: seq for commit, seq in named.items() if scope is not None or commit not in owned}
         store = all_stores(folder) if scope is None else store_of(folder, scope)
-        for commit, problem in store.faults(commits, whole=scope is not None):
-            yield f"event {commits[commit]}: its commit {commit} {problem}" if commit else problem
+        try:
+            yield from (
+                f"event {commits[c]}: its commit {c} is not in the store" for c in store.missing(commits)
+            )
+        except GitError as error:
+            yield f"the Git store: {error}"
 
 
 def _hash(given: str | None) -> str | None:

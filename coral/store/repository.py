@@ -7,7 +7,7 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -227,18 +227,28 @@ class GitStore:
     def create_branch(self, name: str, commit: str, *, force: bool) -> None:
         self.git.run("branch", *(["--force"] if force else []), "--", name, commit)
 
-    def faults(self, commits: Collection[str], *, whole: bool = True) -> Iterator[tuple[str, str]]:
-        """Each commit that is missing. Then, with no commit, what is wrong with their files or any object."""
+    def damage(self) -> str | None:
+        """What is wrong with any object in it."""
         try:
-            found = self.git.run("cat-file", "--batch-check", "--buffer", feed=_lines(commits)).splitlines()
-            missing = [c for c, line in zip(commits, found, strict=False) if line.split()[1:2] != [b"commit"]]
-            yield from ((commit, "is not in the store") for commit in missing)
-            if whole:
-                self.git.run("fsck", "--full", "--no-dangling", "--no-progress")
-            if not missing:
-                self.git.run("rev-list", "--objects", "--quiet", "--stdin", feed=_lines(commits))
+            self.git.run("fsck", "--full", "--no-dangling", "--no-progress")
         except GitError as error:
-            yield "", f"the Git store: {error}"
+            return str(error)
+        return None
+
+    def missing(self, commits: Collection[str]) -> list[str]:
+        """Raises if all are there, but some file or ancestor is not."""
+        try:
+            self.git.run(
+                "rev-list", "--objects", "--quiet", "--stdin", feed=_lines(f"{c}^{{commit}}" for c in commits)
+            )
+        except GitError:
+            found = self.git.run("cat-file", "--batch-check", "--buffer", feed=_lines(commits)).splitlines()
+            if lost := [
+                c for c, line in zip(commits, found, strict=False) if line.split()[1:2] != [b"commit"]
+            ]:
+                return lost
+            raise
+        return []
 
 
 def _changes(git: Git, base: str, commit: str) -> list[Change]:

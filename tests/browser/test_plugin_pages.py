@@ -92,6 +92,7 @@ def test_the_personal_agent_answers_remembers_reminds_and_improves_its_chat_once
         page.reload()
         page.get_by_role("button", name="Approve").click()
         expect(page.locator("#notice")).to_have_text("Approved.")
+        assert list(swarm.api.status()["swarm"]["runningPlugins"]) == list(served)
         page.get_by_role("link", name="chat", exact=True).click()
         expect(chat.get_by_role("button")).to_have_text("Post")
         expect(chat.locator("li.out")).to_have_text(["Noted.", "Kettle!"])

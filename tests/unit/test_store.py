@@ -116,7 +116,11 @@ def test_a_good_pack_is_kept(store, count):
     entries = b"".join(b"100644 f%03d\0%s" % (n, pack.add(BLOB, b"%d" % n)) for n in range(count))
     commit = pack.commit(pack.add(TREE, entries))
     assert pack.offer(store, commit) == []
-    assert len(store.changes(EMPTY_TREE, commit.hex())) == count and not list(store.faults([commit.hex()]))
+    assert (
+        len(store.changes(EMPTY_TREE, commit.hex())) == count
+        and not store.missing([commit.hex()])
+        and not store.damage()
+    )
 
 
 def tree_bomb(pack):
@@ -164,10 +168,10 @@ def test_a_lost_commit_or_altered_object_is_a_fault(store):
     blob = pack.add(BLOB, b"true")
     commit = pack.commit(pack.tree(b"100644", blob, [b"f"]))
     pack.offer(store, commit)
-    assert "not in the store" in next(store.faults(["1" * 40]))[1]
+    assert store.missing([commit.hex(), "1" * 40, blob.hex()]) == ["1" * 40, blob.hex()]
     stored = store.path / "objects" / blob.hex()[:2] / blob.hex()[2:]
     stored.unlink(), stored.write_bytes(zlib.compress(b"blob 4\0fake"))
-    assert blob.hex()[2:] in next(store.faults([commit.hex()]))[1]
+    assert blob.hex()[2:] in store.damage()
 
 
 def test_a_commit_cannot_name_what_only_another_scope_has(store, tmp_path):

@@ -1,23 +1,64 @@
-"""What `coral validate` tells an author about a task, beyond the seed's score."""
+"""`coral validate`: grades a task's seed, and checks its grader."""
 
 from __future__ import annotations
 
+import contextlib
 import math
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+from coral.blueprint.grants import Consent
+from coral.blueprint.loader import load_blueprint
 from coral.blueprint.places import Places
 from coral.context import RunContext
+from coral.engine.client import Engine
+from coral.gateway.server import Gateway
 from coral.grading.grader import Grader
 from coral.grading.runner import Cancelled
-from coral.host.holdout import grade_held_out
+from coral.host import creation
+from coral.host.contexts import prepare_host, run_context
+from coral.host.holdout import grade_held_out, holdout_grader
+from coral.host.images import Images
+from coral.host.planning import ask
+from coral.host.readiness import check_grader_models
+from coral.host.task_host import grade_seed
+from coral.janitor import temporary_folder
 from coral.progress import Progress
+from coral.runs.folder import RunFolder
+from coral.settings import load_settings
 from coral.store.repository import EMPTY_TREE
 from coral.types import Attempt
 
 
-def audit(
+def validate(
+    path: Path, overrides: Sequence[str], consent: Consent, progress: Progress, *, quick: bool = False
+) -> dict[str, Any]:
+    """Grades the seed exactly as `start` would, in a folder that is thrown away."""
+    settings, blueprint = load_settings(), load_blueprint(path, overrides)
+    places = Places.of(blueprint)
+    grants = ask(blueprint, places, settings, consent, progress, keeps_results=False)
+    check_grader_models(blueprint.definition)
+    engine = Engine(settings.runtime)
+    with temporary_folder() as scratch:
+        folder = RunFolder(scratch)
+        folder.lock_file.touch()
+        prepare_host(folder, settings)
+        creation.fill_folder(folder, blueprint, places, grants)
+        with run_context(folder, engine, settings) as context:
+            with (
+                contextlib.closing(Gateway(context)) as gateway,
+                contextlib.closing((images := Images(context, progress)).make_grader(gateway)) as grader,
+            ):
+                seed = grade_seed(context, grader, progress)
+                final = holdout_grader(context, images, gateway)
+                checks = _audit(context, places, grader, final, seed, progress, quick=quick)
+            return {**vars(seed), **context.state.withheld(context.seed), "checks": checks}
+
+
+def _audit(
     context: RunContext,
     places: Places,
     grader: Grader,
