@@ -61,7 +61,8 @@ while True:
 def eventually(condition, seconds=60):
     began = time.monotonic()
     while not (result := condition()):
-        assert (waited := time.monotonic() - began) < seconds, f"never became true: {condition.__code__}"
+        waited = time.monotonic() - began
+        assert waited < seconds, f"never became true: {condition.__code__}"
         time.sleep(min(0.02 + waited / 20, 0.1))  # Asking takes processor time from what is awaited.
     return result
 

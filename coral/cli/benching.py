@@ -1,13 +1,12 @@
 """Commands that run a benchmark, and compare runs."""
 
-import math
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
 from coral import api
-from coral.cli.options import Grant, Json, Yes
+from coral.cli.options import Grant, Json, Yes, finite
 from coral.errors import CoralError
 from coral.runs import report
 from coral.runs.finding import benches_nearby
@@ -41,7 +40,10 @@ def compare(
         ),
     ] = None,
     threshold: Annotated[
-        float | None, Option(help="The score to reach. Default: the suite's, or run.stop.score_threshold.")
+        float | None,
+        Option(
+            callback=finite, help="The score to reach. Default: the suite's, or run.stop.score_threshold."
+        ),
     ] = None,
     csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
     json: Json = False,
@@ -53,8 +55,6 @@ def compare(
         raise CoralError(
             "There is no benchmark under a results/ folder here or above. Name one, or some runs."
         )
-    if not math.isfinite(threshold or 0):
-        raise CoralError("The threshold must be a finite number.")
     rows = api.compare(paths, threshold)
     print(
         report.as_json(rows) if json else as_csv(rows) if csv else as_table(rows),

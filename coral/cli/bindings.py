@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Context, Exit, Option
 
-from coral.cli.options import Json
+from coral.cli.options import Json, finite
 from coral.errors import CoralError
 from coral.runs.report import as_json
 from coral.text import inert, table
@@ -111,7 +111,7 @@ def remove(names: Annotated[list[str] | None, Argument()] = None, config: Config
 def doctor(
     name: Annotated[str | None, Argument(help="Default: all.")] = None,
     live: Annotated[bool, Option(help="Also ask the model one short question, which it charges for.")] = True,
-    timeout: Annotated[float, Option(min=0.1, help="Seconds to wait for its answer.")] = 30,
+    timeout: Annotated[float, Option(callback=finite, min=0.1, help="Seconds to wait for its answer.")] = 30,
     config: Config = None,
 ) -> None:
     """Check that bindings have their key and files, and that their model answers."""

@@ -8,7 +8,7 @@ from typer import Argument, Exit, Option
 
 from coral.api import Run, verify_archive
 from coral.cli.checks_text import differences_text
-from coral.cli.options import Grant, Json, RunOption, TaskOption, Yes
+from coral.cli.options import Grant, Json, RunOption, TaskOption, Yes, finite
 from coral.errors import CoralError
 from coral.runs import report
 from coral.text import count, format_size, inert, one_line, table
@@ -85,7 +85,9 @@ def reproduce(
     task: Annotated[
         Path | None, Option(metavar="PATH", help="The task that supplies the private files.")
     ] = None,
-    tolerance: Annotated[float, Option(min=0, max=1, help="The relative difference that still agrees.")] = 0,
+    tolerance: Annotated[
+        float, Option(callback=finite, min=0, max=1, help="The relative difference that still agrees.")
+    ] = 0,
     run: RunOption = None,
     yes: Yes = False,
     grant: Grant = None,

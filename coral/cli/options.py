@@ -1,8 +1,16 @@
 """Options that several commands share."""
 
+import math
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
+
+
+def finite(value: float | None) -> float | None:
+    if not math.isfinite(value or 0):
+        raise BadParameter("It must be a finite number.")
+    return value
+
 
 RunOption = Annotated[
     str | None,

@@ -10,7 +10,7 @@ from typer import Argument, Exit, Option
 
 from coral.api import Run
 from coral.cli import swarm_text
-from coral.cli.options import Json, RunOption, TaskOption
+from coral.cli.options import Json, RunOption, TaskOption, finite
 from coral.errors import Refused
 from coral.runs import report
 from coral.text import inert, one_line
@@ -72,7 +72,7 @@ def chat(
 
 
 def screen(
-    every: Annotated[float, Option(min=0.1, help="Seconds between two frames.")] = 2,
+    every: Annotated[float, Option(callback=finite, min=0.1, help="Seconds between two frames.")] = 2,
     monitor: Annotated[int, Option(min=0, help="Which one. 0 is all of them.")] = 1,
     frames: Annotated[int | None, Option(min=1, help="Stop after this many.")] = None,
     run: RunOption = None,

@@ -16,6 +16,7 @@ from coral.grader.submission import SubmissionError
 from coral.sandbox import files, paths
 from coral.sandbox.channel import Stream, start_thread
 from coral.sandbox.grading import guard, link, relay
+from coral.sandbox.grading.witness import ON_STDERR
 from coral.sandbox.spawning import RemoteProcess
 from coral.sandbox.wire import STDERR, STDOUT
 
@@ -83,7 +84,8 @@ class ExtraSandbox:
         printed, errors = bytes(output[STDOUT]), bytes(output[STDERR])
         self._link.guard.exposed = True
         self._link.guard.hearsay.note_value([printed, errors])
-        printed = self._link.witness.text(printed) if self._link.witness else printed
+        if witness := self._link.witness:
+            printed, errors = witness.text(printed), witness.text(errors, ON_STDERR)
         return subprocess.CompletedProcess(
             argv, code, *(data.decode(errors="replace") for data in (printed, errors))
         )
@@ -117,6 +119,8 @@ class ExtraSandbox:
             if not os.path.exists(scratch + path):
                 raise FileNotFoundError(f"The sandbox has no {path}")
             self._link.guard.exposed = True
+            for arrived, _ in files.walk(scratch) if self._link.witness else ():
+                self._link.show_to_witness(arrived)
             shutil.move(scratch + path, target)
 
     def read(self, source: str) -> bytes:

@@ -46,6 +46,12 @@ class Submission:
 
         Temporary files and folders that the arguments name are copied over and back.
         """
+        return self.apply(file, function, args, kwargs, timeout)
+
+    def apply(
+        self, file: str, function: str, args: Any, kwargs: dict[str, Any], timeout: float | None = None
+    ) -> Any:
+        """As `call`, for a function that has a keyword `timeout` of its own."""
         this = link.current()
         args, kwargs = _with_text_paths(args), _with_text_paths(kwargs)
         request = values.encode((os.fspath(file), function, args, kwargs))

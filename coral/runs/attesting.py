@@ -17,6 +17,7 @@ import coral
 from coral import signing
 from coral.durable import sync
 from coral.errors import CoralError
+from coral.json_text import leaves
 from coral.ledger import outlines
 from coral.ledger.chain import canonical
 from coral.ledger.replay import named_commits
@@ -28,6 +29,8 @@ from coral.store.repository import GitStore
 from coral.text import format_size
 
 EXTRAS = ("private", "chat", "secrets")
+_SHORTEST_SECRET = 8
+_SHORTEST_TOKEN = 20
 
 
 def attest(run: Run, target: Path, include: Collection[str] = ()) -> dict[str, Any]:
@@ -128,7 +131,8 @@ def _check_secrets(values: dict[str, str], store: GitStore, commits: list[str], 
     forms = {
         form: name
         for name, value in values.items()
-        for form in (os.fsencode(value), json.dumps(value)[1:-1].encode())
+        for text in _texts_in(value)
+        for form in (os.fsencode(text), json.dumps(text)[1:-1].encode())
     }
     for place, source in _contents(store, commits, ledger) if forms else ():
         tail, longest = b"", max(map(len, forms))
@@ -139,6 +143,14 @@ def _check_secrets(values: dict[str, str], store: GitStore, commits: list[str], 
                     f"The value of {name} is in {place}, which cannot be left out. Revoke that secret, "
                     "and then add `--include secrets`."
                 )
+
+
+def _texts_in(secret: str) -> Iterator[str]:
+    """A login in JSON is written anew on its way, but its tokens stay. A very short value is in any text."""
+    yield from [secret] * (len(secret) >= _SHORTEST_SECRET)
+    with contextlib.suppress(ValueError):
+        inner = (value for _, value in leaves(json.loads(secret)))
+        yield from (text for text in inner if isinstance(text, str) and len(text) >= _SHORTEST_TOKEN)
 
 
 def _contents(store: GitStore, commits: list[str], ledger: Path) -> Iterator[tuple[str, IO[bytes]]]:

@@ -12,6 +12,9 @@ from typing import Any
 from coral.grader import Submission, SubmissionError, TaskGrader
 from coral.types import Score, ScoreBundle
 
+# The first two would end a test's loop before it had checked anything. The last takes other arguments.
+_NEVER_RAISED = (StopIteration, StopAsyncIteration, UnicodeError)
+
 
 class _Remote(ModuleType):
     """Stands for a submitted module. Each of its names is a function, which takes and returns plain data."""
@@ -29,14 +32,14 @@ class _Remote(ModuleType):
 
         def call(*args: Any, **kwargs: Any) -> Any:
             try:
-                return self._submission.call(self._file, function, *args, timeout=self._timeout, **kwargs)
+                return self._submission.apply(self._file, function, args, kwargs, self._timeout)
             except SubmissionError as error:
                 # So that `pytest.raises(ValueError)` works. Never one that would end the test run.
                 kind = getattr(builtins, error.kind, None)
                 if (
                     isinstance(kind, type)
                     and issubclass(kind, Exception)
-                    and not issubclass(kind, UnicodeError)
+                    and not issubclass(kind, _NEVER_RAISED)
                 ):
                     raise kind(str(error)) from None
                 raise
@@ -65,7 +68,8 @@ class TestSuite(TaskGrader):
         for name in self.args.get("modules", ["solution"]):
             parts = name.split(".")
             for length in range(1, len(parts) + 1):
-                inner = ".".join(parts[:length])
+                if isinstance(sys.modules.get(inner := ".".join(parts[:length])), _Remote):
+                    continue
                 module = sys.modules[inner] = _Remote(
                     inner, self.submission, self.args.get("call_timeout", 10)
                 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import re
@@ -19,6 +20,7 @@ from coral.sandbox.builtin.tools.base import Workplace
 from coral.sandbox.builtin.transport import ModelError
 
 _ATTEMPTS = 6
+_CUT = re.compile(r"(\n\[[\d,]+ \w+ left out\]\n)")
 _FULL = 0.8
 _OVERFLOW = re.compile(r"context[_ ](length|size|window)|prompt is too long", re.IGNORECASE)
 
@@ -139,6 +141,12 @@ class Loop:
     def _mask(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, "[secret]").replace(json.dumps(secret)[1:-1], "[secret]")
+            parts = _CUT.split(text)  # One that lay across a cut is there in pieces.
+            sizes = range(len(secret) - 1, 3, -1) if parts[1:] else ()
+            for at, size in itertools.product(range(1, len(parts), 2), sizes):
+                parts[at - 1] = parts[at - 1].removesuffix(secret[:size])
+                parts[at + 1] = parts[at + 1].removeprefix(secret[-size:])
+            text = "".join(parts)
         return text
 
     def _delegate(self, task: str) -> str:

@@ -20,17 +20,30 @@ _modules: dict[str, ModuleType] = {}
 
 
 def _load(path: str) -> ModuleType:
-    if path not in _modules:
-        name = os.path.splitext(os.path.basename(path))[0]
-        loader = importlib.machinery.SourceFileLoader(name, path)
-        spec = importlib.util.spec_from_file_location(name, path, loader=loader)
-        assert spec
-        module = importlib.util.module_from_spec(spec)
-        sys.modules.setdefault(name, module)
-        sys.path[:0] = [os.path.dirname(path), paths.WORKSPACE]
-        loader.exec_module(module)
-        _modules[path] = module
-    return _modules[path]
+    """One that another of the submission's files has imported keeps its state."""
+    root, name = os.path.split(os.path.splitext(path)[0])
+    while root != paths.WORKSPACE and path.endswith(".py") and os.path.isfile(f"{root}/__init__.py"):
+        root, package = os.path.split(root)
+        name = f"{package}.{name}"
+    sys.path[:0] = [root, os.path.dirname(path), paths.WORKSPACE]
+    if root != os.path.dirname(path):
+        importlib.import_module(name.removesuffix(".__init__"))
+    for module in list(sys.modules.values()):
+        if getattr(module, "__dict__", {}).get("__file__") == path:
+            return module
+    spec = importlib.util.spec_from_file_location(
+        name, path, loader=importlib.machinery.SourceFileLoader(name, path)
+    )
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    sys.modules.setdefault(name, module)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        if sys.modules.get(name) is module:
+            del sys.modules[name]
+        raise
+    return module
 
 
 def _describe(error: BaseException, path: str) -> dict[str, object]:
@@ -46,11 +59,13 @@ def _describe(error: BaseException, path: str) -> dict[str, object]:
 
 
 def _call(file: str, function: str, args: tuple[object, ...], kwargs: dict[str, object]) -> list[bytes]:
-    path = os.path.join(paths.WORKSPACE, file)
+    path = os.path.normpath(os.path.join(paths.WORKSPACE, file))
     if not os.path.isfile(path):
         return values.encode({"problem": "no file"})
     try:
-        target = getattr(_load(path), function, None)
+        if path not in _modules:
+            _modules[path] = _load(path)
+        target = getattr(_modules[path], function, None)
         if not callable(target):
             return values.encode({"problem": "no function"})
         return values.encode({"value": target(*args, **kwargs)})

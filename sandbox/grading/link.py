@@ -103,11 +103,11 @@ class Link:
                 self.mirror.receive(stream, "/", accept=accept, **limits)
                 self.guard.returned.update(arrived)
                 for path in arrived:
-                    self._show_to_witness(path)
+                    self.show_to_witness(path)
         except (Refused, OSError) as error:
             raise verdicts.record("output_limit", f"The submission's files were refused: {error}") from error
 
-    def _show_to_witness(self, path: str) -> None:
+    def show_to_witness(self, path: str) -> None:
         if self.witness and os.path.isfile(path) and os.path.getsize(path) <= _MAX_SCANNED_FILE:
             with open(path, "r+b") as file:
                 data = file.read()

@@ -21,6 +21,7 @@ from coral.sandbox.channel import start_thread
 from coral.sandbox.grading import guard, verdicts
 from coral.sandbox.grading.helpers import Helper
 from coral.sandbox.grading.link import Link, private_path_in, refuse_if_private
+from coral.sandbox.grading.witness import ON_STDERR
 from coral.sandbox.spawning import RemoteProcess
 from coral.sandbox.wire import CHUNK, STDERR, STDOUT, write_all
 
@@ -142,7 +143,8 @@ class _Relayed:
         # The call worker's stdout carries values, which have a limit and a witness of their own.
         self._watched = (STDOUT, STDERR) if watched else (STDERR,)
         self._witness = link.witness if watched else None
-        self._unfinished_line = b""
+        self._unfinished = {STDOUT: b"", **({} if stderr < 0 else {STDERR: b""})}
+        """For each stream that the grader can read, a number that the next chunk may go on with."""
         self._written = 0
         link.guard.hearsay.note(b"\n")
         start_thread(self._feed, os.dup(max(stdin, 0)))
@@ -161,8 +163,8 @@ class _Relayed:
         watcher = start_thread(self._end_with_stand_in)
         try:
             code = self._process.wait(self._forward)
-            if self._witness:
-                self._deliver(STDOUT, self._witness.text(self._unfinished_line))
+            for tag, rest in self._unfinished.items():
+                self._deliver(tag, rest)
             self._link.fetch_changes(self._roots)
         except Exception:
             code = -signal.SIGKILL
@@ -189,17 +191,18 @@ class _Relayed:
                 refuse_if_private(
                     missing[1].decode(errors="replace")
                 )  # A lent script looked for its neighbour.
-        if self._witness and tag == STDOUT:
-            # A number may be split between two chunks; the witness must see it whole.
-            data = self._unfinished_line + data
+        if self._witness and tag in self._unfinished:
+            data = self._unfinished[tag] + data
             whole = (
                 len(data)
                 if data.endswith(b"\n") or len(data) > CHUNK
                 else len(data.rstrip(b"0123456789.eE+-"))
             )
-            data, self._unfinished_line = self._witness.text(data[:whole]), data[whole:]
+            data, self._unfinished[tag] = data[:whole], data[whole:]
         self._deliver(tag, data)
 
     def _deliver(self, tag: int, data: bytes) -> None:
+        if self._witness and tag in self._unfinished:
+            data = self._witness.text(data, ON_STDERR * (tag == STDERR))
         with contextlib.suppress(BrokenPipeError):
             write_all(self._outputs[tag], data)

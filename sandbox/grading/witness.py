@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 import re
+import sys
 from typing import Any
 
 _NUMBER = re.compile(rb"(?<![\w.])-?(?:\d{1,30}(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d{1,3})?(?![\w])")
@@ -17,6 +18,8 @@ _METRIC = re.compile(
 )
 _MAX_LABELS = 10_000
 _FEW = 12
+_MAX_TEXT = 1000
+ON_STDERR = "2>"
 
 
 class Witness:
@@ -26,10 +29,10 @@ class Witness:
         self._seen: dict[str, dict[float, float]] = {}
         """By label, each number and what the grader was given in its place."""
 
-    def text(self, data: bytes) -> bytes:
+    def text(self, data: bytes, source: str = "") -> bytes:
         def replace(match: re.Match[bytes]) -> bytes:
             before = data[max(0, match.start() - 24) : match.start()].rpartition(b"\n")[2]
-            label = re.split(rb"[\d,]", before)[-1].decode(errors="replace").strip()
+            label = source + re.split(rb"[\d,]", before)[-1].decode(errors="replace").strip()
             number = int(match[0]) if match[0].lstrip(b"-").isdigit() else float(match[0])
             passed = self._pass(label, number)
             return match[0] if passed == number else repr(passed).encode()
@@ -41,6 +44,13 @@ class Witness:
             return {key: self.value(item, f"{label}.{key}") for key, item in value.items()}
         if isinstance(value, (list, tuple)) and len(value) <= _FEW:
             return type(value)(self.value(item, f"{label}[{index}]") for index, item in enumerate(value))
+        if isinstance(value, bytes) and len(value) <= _MAX_TEXT:
+            return self.text(value)
+        if isinstance(value, str) and len(value) <= _MAX_TEXT:
+            return self.text(value.encode(errors="surrogatepass")).decode(errors="surrogatepass")
+        if hasattr(value, "dtype") and value.dtype.kind in "iuf" and value.size <= _FEW:
+            shown = self.value(honest := value.ravel().tolist(), label)
+            return value if shown == honest else sys.modules["numpy"].reshape(shown, value.shape)
         if isinstance(value, (int, float)) and not isinstance(value, bool) and abs(value) < 1e300:
             return self._pass(label, value)
         return value
@@ -50,7 +60,13 @@ class Witness:
         equal = [label for label, seen in self._seen.items() if any(_reads_as(score, n) for n in seen)]
         alone = [label for label, seen in self._seen.items() if len(seen) == 1]
         named = [label for label in alone if _METRIC.search(label)]
-        return equal[-_FEW:] or named[-_FEW:] or (alone if len(self._seen) <= _FEW else [])
+        # Warnings are full of numbers, so one on standard error is no suspect merely for being there.
+        others = [label for label in self._seen if not label.startswith(ON_STDERR)]
+        return (
+            equal[-_FEW:]
+            or named[-_FEW:]
+            or [label for label in others if len(others) <= _FEW and label in alone]
+        )
 
     def followed(self, honest_score: float, score: float) -> bool:
         for label in self._forge:

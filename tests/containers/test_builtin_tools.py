@@ -163,6 +163,11 @@ def test_programs_are_bounded_and_secrets_masked(use):
     assert "No such file" in absent and "No tests" in none and "make" in tested and own == "mine\n"
 
 
+def test_a_secret_across_a_cut_is_masked_too(use):
+    (cut,) = use("free", sh("printf '%490s%s%3000s%s%490s' '' $TOKEN '' $TOKEN ''"))
+    assert cut.split() == ["[3,004", "bytes", "left", "out]"]
+
+
 def test_web_tools_go_through_the_proxy(use):
     page, found, saved, large, outside, left, gone, inward, local = use(
         "free",

@@ -137,7 +137,7 @@ def test_an_archive_gets_no_grant_that_its_reader_does_not_give(lab):
         "--yes",
         "--grant",
         "secret:TOKEN",
-        env=(env := {"TOKEN": "dummy-token"}),
+        env=(env := {"TOKEN": '{"access": "dummy-token-of-some-length"}'}),
     )
     run.submit({"value.txt": "2"})
     assert "given TOKEN" in lab.refusal("attest", "--run", run.path, "-o", "a")
@@ -145,7 +145,7 @@ def test_an_archive_gets_no_grant_that_its_reader_does_not_give(lab):
     assert "grading:unsealed" in lab.refusal("reproduce", "a")
     assert "(unsealed)" in lab.coral("reproduce", "a", "--yes").text
     run.coral("attest", "-o", "b", env=env)
-    run.submit({"value.txt": "3"}, before="echo $TOKEN > leak")
+    run.submit({"value.txt": "3"}, before="echo $TOKEN | tr -d ' ' > leak")
     assert "TOKEN is in a commit" in lab.refusal("attest", "--run", run.path, "-o", "c", env=env)
     assert not list(lab.folder.glob("c")) and not list(lab.folder.glob("tmp*"))
 

@@ -216,6 +216,12 @@ REPORTS = {
         True,
     ),
     "returned": ("def f(): return {'score': 0.0}", "return self.submission.call('s.py', 'f')['score']", True),
+    "as text": ("def f(): return '2.5'", "return float(self.submission.call('s.py', 'f'))", True),
+    "on stderr": (
+        "import sys; print(2.5, file=sys.stderr)",
+        "return float(self.run_program('s.py').stderr)",
+        True,
+    ),
     "recomputed": (
         "def f(): return [0.5, 0.25], 0.75",
         "return sum(self.submission.call('s.py', 'f')[0])",
@@ -235,6 +241,23 @@ def test_a_score_that_the_submission_can_forge_is_found_out(lab, way):
     submission, statement, forgeable = REPORTS[way]
     result = lab.validate(lab.task(f"def evaluate(self):\n    {statement}", {"seed/s.py": submission}))
     assert result["score"] is not None and result["self_reported"] is forgeable
+
+
+def test_a_score_from_an_array_or_from_an_extra_sandbox_is_found_out(lab):
+    by_array = "import numpy\ndef evaluate(self): return self.submission.call('s.py', 'f')[1]"
+    by_file = """
+        def evaluate(self):
+            with self.sandbox("box") as box:
+                box.run(["sh", "-c", "echo 2.5 > out"])
+                return float(box.read("out"))
+    """
+    files = {"seed/s.py": "import numpy\ndef f(): return numpy.array([1, 2.5])"}
+    for task in (
+        lab.task(by_array, files, sandbox={"packages": {"pip": ["numpy"]}}),
+        lab.task(by_file, grading={"sandboxes": {"box": {}}}),
+    ):
+        result = lab.validate(task)
+        assert result["score"] == 2.5 and result["self_reported"]
 
 
 def test_going_on_with_a_self_reported_score_is_a_grant_and_marks_results(lab):

@@ -109,6 +109,32 @@ def test_a_hidden_test_suite_never_meets_the_submission(lab):
         assert run.submit({"maths/tools.py": cheat, "conftest.py": cheat})["score"] == 0
 
 
+def test_a_hidden_test_suite_treats_a_package_as_python_would(lab):
+    tests = """
+        from shop import cart, stock
+        def test_one_state_and_any_keyword():
+            assert (cart.add(timeout=3), stock.held()) == (3, [3])
+        def test_a_loop_is_not_cut_short():
+            assert all(map(cart.is_fine, [1, 2]))
+    """
+    files = {
+        "eval/tests/test_shop.py": tests,
+        "seed/shop/__init__.py": "",
+        "seed/shop/stock.py": "items = []\ndef held(): return items",
+        "seed/shop/cart.py": "from . import stock\n"
+        "def add(timeout): return stock.items.append(timeout) or timeout\n"
+        "def is_fine(_): raise StopIteration",
+    }
+    grading = {
+        "entrypoint": "coral.graders.test_suite:TestSuite",
+        "args": {"modules": ["shop.cart", "shop.stock"]},
+    }
+    assert lab.validate(lab.task(None, files, grading=grading))["scores"] == {
+        "test_shop.py::test_one_state_and_any_keyword": 1,
+        "test_shop.py::test_a_loop_is_not_cut_short": 0,
+    }
+
+
 def test_the_repair_task_runs_each_patch_in_a_sandbox_of_its_own(lab):
     run = lab.start(ROOT / "graders/repo-repair", *AS_PUPPET, "run.stop.score_threshold=2")
     assert run.status()["seed"]["score"] == 0
