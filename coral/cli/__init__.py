@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import importlib
 import os
@@ -73,6 +74,7 @@ def _put_off_collecting() -> None:
     timer.daemon = True
     gc.set_threshold(50_000)
     timer.start()
+    atexit.register(gc.freeze)  # Else exiting would take a sixth as long as the imports did.
 
 
 def main() -> None:

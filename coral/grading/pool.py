@@ -23,7 +23,10 @@ class WarmPool(Generic[_T]):
         """`start` is given the CPUs to use, or nothing for any. A pool that names them has no spares."""
         self._start = start
         self._warm = warm
-        self._size = size
+        self._most = size
+        self._size = min(size, 1)
+        """It grows whenever the spares did not keep up."""
+        self._has_refilled = False
         self._waiting: deque[Future[_T]] = deque()
         self._open: set[Sandbox] = set()
         self._threads = ThreadPoolExecutor(2 * size + 2)
@@ -34,6 +37,8 @@ class WarmPool(Generic[_T]):
         while True:
             with self._lock:
                 future = self._waiting.popleft() if self._waiting else None
+                if self._has_refilled and not (future and future.done()):
+                    self._size = min(self._size + 1, self._most)
             if future is None:
                 return self._launch(cpuset)
             holder = future.result()
@@ -48,6 +53,7 @@ class WarmPool(Generic[_T]):
                 self._open.remove(sandbox)
                 self._threads.submit(sandbox.close)
             while refill and not self._closed and len(self._waiting) < self._size:
+                self._has_refilled = True
                 self._waiting.append(self._threads.submit(self._launch_and_warm))
 
     def close(self) -> None:

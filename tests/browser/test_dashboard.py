@@ -340,4 +340,4 @@ def test_a_benchmark_and_an_archive_are_shown(lab, page):
         assert check_every_page(page, dashboard, run.folder.path) > 2
     expect(page.locator("header .badge")).to_have_text("archived")
     server.terminate(), server.wait()
-    assert not list(lab.folder.glob("coral-*"))
+    eventually(lambda: not list(lab.folder.glob("coral-*")))
