@@ -69,3 +69,23 @@ def pages_of(run):
             for query in ({}, *({"name": d.name} for d in run.library().newest(shelf, 1)))
         ]
     return found
+
+
+def api_calls_of(run):
+    """Each of the JSON API's reads, as a path within the run and a query."""
+    (agent, head), last = next(iter(run.state.heads().items())), run.state.last_seq()
+    found = [
+        ("", {}),
+        ("events", {}),
+        ("events", {"agent": agent, "before": last // 2}),
+        (f"events/{last}", {}),
+    ]
+    found += [(f"agents/{agent}/{what}", {}) for what in ("steps", "resources")] + [("diff", {"head": head})]
+    if run.is_swarm:
+        review = f"reviews/{run.evolution(1)['forks'][0]['forkId']}"
+        found += [
+            (where, {}) for where in ("evolution", "plugins", "threads", review, f"{review}/definition")
+        ]
+        return [*found, ("", {"at": last // 2}), ("thread", {"id": run.threads(1)[0]["id"]})]
+    found += [(where, {}) for where in ("attempts", "scores", "library/notes", "library/skills")]
+    return [*found, ("attempts", {"search": "nothing like it"}), (f"attempts/{head}", {"diff": True})]

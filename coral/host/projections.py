@@ -18,7 +18,8 @@ from coral.runs.report import as_json
 from coral.types import Attempt
 
 _RECENT_EVENTS = 100
-_OF_ONE_ATTEMPT = (events.AttemptSubmitted, events.AttemptGraded)
+_OF_ONE_ATTEMPT = (events.AttemptSubmitted, events.AttemptGraded, events.AttemptRegraded)
+_CORRECTIONS = (events.AttemptInvalidated, events.RegradeOrdered, events.RegradeFinished)
 # Long enough for a quick grading to finish first, and for a burst of commits to be written once.
 _HEAD_DELAY_SECONDS = 0.1
 
@@ -43,8 +44,8 @@ class Projections:
         for line in context.state.event_lines(after=context.state.last_seq() - _RECENT_EVENTS):
             envelope = json.loads(line)
             kind = events.EVENT_TYPES[envelope["type"]]
-            if kind in (*_OF_ONE_ATTEMPT, events.AttemptInvalidated, events.Migrated, events.RegradeFinished):
-                self._write(kind.model_validate(envelope["data"]))
+            if kind in (*_OF_ONE_ATTEMPT, *_CORRECTIONS, events.Migrated):
+                self._write(kind.model_validate(envelope["data"]), envelope["seq"])
         context.ledger.listen(self._on_event)
         self._heads_moved.set()
         self._thread = context.spawn(self._follow_heads)
@@ -54,28 +55,21 @@ class Projections:
         self._heads_moved.set()
         self._thread.join()
 
-    def _on_event(self, event: events.Event, _envelope: Envelope) -> None:
+    def _on_event(self, event: events.Event, envelope: Envelope) -> None:
         try:
-            self._write(event)
+            self._write(event, envelope["seq"])
         except OSError as error:
             self._context.fail(error)
         if isinstance(event, (events.AttemptSubmitted, events.Migrated, events.WorkspaceRestored)):
             self._heads_moved.set()
 
-    def _write(self, event: events.Event) -> None:
+    def _write(self, event: events.Event, seq: int) -> None:
         state, scopes = self._context.state, self._context.scopes
-        if isinstance(event, events.AttemptInvalidated):  # Some that it had beaten may lead now.
-            for commit in (
-                event.commit_hash,
-                *state.unbeaten(state.find_attempt(event.commit_hash).agent_id),
-            ):
-                self._publish(commit)
-        elif isinstance(event, _OF_ONE_ATTEMPT):
+        if isinstance(event, _OF_ONE_ATTEMPT):
             self._publish(event.commit_hash)
-        elif isinstance(event, events.RegradeFinished):
-            for commit in state.commits_where("result"):
-                if commit != self._context.seed:
-                    self._publish(commit)
+        elif isinstance(event, _CORRECTIONS):
+            for commit in state.changed_by(seq):
+                self._publish(commit)
         elif isinstance(event, events.Migrated):
             old, new = scopes.name(event.agent_id, event.origin), scopes.name(event.agent_id)
             self._write_role(event.agent_id)
@@ -86,6 +80,8 @@ class Projections:
                 scopes.store(old).drop_ref(f"attempts/{commit}")
 
     def _publish(self, commit: str) -> None:
+        if commit == self._context.seed:
+            return
         attempt = self._context.state.find_attempt(commit)
         for name in {"", self._context.scopes.name(attempt.agent_id)}:
             self._write_attempt(name, attempt)
@@ -93,7 +89,7 @@ class Projections:
     def _write_attempt(self, scope: str, attempt: Attempt) -> None:
         commit, folder = attempt.commit_hash, self._context.folder
         path, text = folder.scope(scope).attempts / f"{commit}.json", as_json(attempt) + "\n"
-        # Regrading one attempt of a large run changes few of the others.
+        # Each opening goes over the latest events again.
         if not (path.is_file() and path.read_bytes() == text.encode()):
             self._context.scopes.store(scope).set_ref(f"attempts/{commit}", commit)
             self._replace(path, text)

@@ -85,7 +85,7 @@ def _(event: events.AttemptInvalidated, envelope: Envelope, db: Connection) -> N
     attempt = _find(event.commit_hash, "graded", db)
     ranking.save(_without_score(attempt, INVALIDATED, f"The operator invalidated this: {event.reason}"), db)
     db.execute("UPDATE attempts SET stale = 0, holdout = NULL WHERE commit_hash = ?", (event.commit_hash,))
-    ranking.drop(attempt, db)
+    ranking.recount(db)
 
 
 @reduce.register

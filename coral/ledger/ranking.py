@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 from dataclasses import replace
 from sqlite3 import Connection
@@ -11,12 +10,14 @@ from coral.ledger.chain import canonical
 from coral.ledger.state import State
 from coral.types import Attempt
 
+_BEST = "max(CASE budget_class WHEN 'real' THEN merit END)"
+
 
 def save(attempt: Attempt, db: Connection) -> None:
     words = f"{attempt.title}\n{attempt.feedback}".casefold()
     db.execute(
-        "UPDATE attempts SET budget_class = ?, merit = ? * (SELECT sign FROM run), words = ?, shown = ? "
-        "WHERE commit_hash = ?",
+        "UPDATE attempts SET budget_class = ?, merit = ? * (SELECT sign FROM run), words = ?, shown = ?, "
+        "changed = (SELECT max(seq) FROM events) WHERE commit_hash = ?",
         (attempt.budget_class, attempt.score, words, canonical(vars(attempt)), attempt.commit_hash),
     )
 
@@ -26,9 +27,7 @@ def status_of(attempt: Attempt, db: Connection) -> str:
     best, sign = db.execute(
         "SELECT best_score, sign FROM agents, run WHERE agents.id = ?", (attempt.agent_id,)
     ).fetchone()
-    if best is None or sign * attempt.score > sign * best:
-        return "improved"
-    return "baseline" if attempt.score == best else "regressed"
+    return _status(sign * attempt.score, best and sign * best)
 
 
 def count(attempt: Attempt, db: Connection) -> None:
@@ -53,32 +52,35 @@ def count(attempt: Attempt, db: Connection) -> None:
 
 
 def recount(db: Connection) -> None:
-    db.execute("UPDATE agents SET real_attempts = 0, faulted_attempts = 0, best_score = NULL")
+    """After a correction. It gives what `status_of` and `count` would, for every attempt in turn."""
     db.execute("DELETE FROM progress")
-    db.execute("DELETE FROM bests")
-    for (seq,) in db.execute("SELECT seq FROM attempts WHERE graded ORDER BY graded").fetchall():
-        attempt = Attempt(
-            **json.loads(db.execute("SELECT shown FROM attempts WHERE seq = ?", (seq,)).fetchone()[0])
-        )
-        if attempt.score is not None:
-            attempt.status = status_of(attempt, db)
-            save(attempt, db)
-        count(attempt, db)
-
-
-def drop(attempt: Attempt, db: Connection) -> None:
-    """For one that has lost its score. It has still used its part of the budget."""
-    db.execute("UPDATE progress SET score = NULL WHERE commit_hash = ?", (attempt.commit_hash,))
     db.execute(
-        "UPDATE agents SET best_score = (SELECT sign * max(sign * score) FROM progress, run WHERE "
-        "agent_id = ?) WHERE id = ?",
-        (attempt.agent_id,) * 2,
+        "INSERT INTO progress SELECT NULL, commit_hash, agent_id, merit * sign, a.seconds, cost_usd, island "
+        "FROM attempts a NOT INDEXED, run WHERE graded AND budget_class = 'real' ORDER BY graded"
     )
     db.execute("DELETE FROM bests")
     _note_bests(db, 0)
-    state = State(db)
-    for commit, is_tie in state.unbeaten(attempt.agent_id).items():
-        save(replace(state.find_attempt(commit), status="baseline" if is_tie else "improved"), db)
+    db.execute("UPDATE agents SET real_attempts = 0, faulted_attempts = 0, best_score = NULL")
+    db.executemany(
+        "UPDATE agents SET real_attempts = ?, faulted_attempts = ?, best_score = ? * (SELECT sign FROM run) "
+        "WHERE id = ?",
+        db.execute(
+            "SELECT sum(budget_class = 'real'), sum(budget_class = 'grader_error'), "
+            f"{_BEST}, agent_id FROM attempts NOT INDEXED WHERE graded GROUP BY agent_id"
+        ).fetchall(),
+    )
+    scored = (
+        f"SELECT commit_hash, json_extract(shown, '$.status'), merit, {_BEST} OVER (PARTITION BY agent_id "
+        "ORDER BY graded ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) "
+        "FROM attempts NOT INDEXED WHERE graded AND merit IS NOT NULL"
+    )
+    for commit, was, merit, best in db.execute(scored).fetchall():
+        if (status := _status(merit, best)) != was:
+            save(replace(State(db).find_attempt(commit), status=status), db)
+
+
+def _status(merit: float, best: float | None) -> str:
+    return "improved" if best is None or merit > best else "baseline" if merit == best else "regressed"
 
 
 def _note_bests(db: Connection, first: int) -> None:

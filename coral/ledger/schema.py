@@ -99,7 +99,8 @@ CREATE TABLE agents (
     PRIMARY KEY (scope, id)
 );
 
--- `merit` is the score with the sign that makes larger better. `shown` is what agents may read.
+-- `merit` is the score with the sign that makes larger better. `shown` is what agents may read,
+-- and `changed` the last event to alter that.
 CREATE TABLE attempts (
     seq INTEGER PRIMARY KEY,
     commit_hash TEXT NOT NULL UNIQUE,
@@ -118,6 +119,7 @@ CREATE TABLE attempts (
     result INTEGER,
     stale INTEGER NOT NULL DEFAULT 0,
     holdout INTEGER,
+    changed INTEGER,
     graded INTEGER, seconds REAL, cost_usd REAL, island TEXT
 );
 CREATE INDEX attempts_stale ON attempts (seq) WHERE stale;

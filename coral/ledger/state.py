@@ -223,6 +223,10 @@ class State:
             commit for (commit,) in self.rows(f"SELECT commit_hash FROM attempts WHERE {column} ORDER BY seq")
         ]
 
+    def changed_by(self, seq: int) -> list[str]:
+        """The attempts that this event was the last to alter."""
+        return [commit for (commit,) in self.rows("SELECT commit_hash FROM attempts WHERE changed = ?", seq)]
+
     def submission_event(self, commit: str) -> str:
         return str(self.rows("SELECT event_id FROM attempts WHERE commit_hash = ?", commit)[0][0])
 
@@ -270,16 +274,6 @@ class State:
         return [
             commit for (commit,) in self.rows("SELECT commit_hash FROM attempts WHERE agent_id = ?", agent_id)
         ]
-
-    def unbeaten(self, agent_id: str) -> dict[str, bool]:
-        """Its attempts that were at least as good as its best before them, and whether each was a tie."""
-        best = (
-            "max(CASE budget_class WHEN 'real' THEN merit END) "
-            "OVER (ORDER BY graded ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)"
-        )
-        own = f"SELECT commit_hash, merit, {best} best FROM attempts WHERE agent_id = ? AND merit IS NOT NULL"
-        query = f"SELECT commit_hash, merit IS best FROM ({own}) WHERE merit >= coalesce(best, merit)"
-        return dict(self.rows(query, agent_id))
 
     def merits(self, agent_id: str | None, last: int = -1) -> list[float | None]:
         """Of an agent's graded real attempts, or of everyone's, oldest first. Larger is better."""

@@ -128,6 +128,8 @@ def bench_commands(lab):
             "show": [head, "--diff"],
             "events": ["--after", 2 * size - 50],
             "logs": ["agent-1"],
+            "export": [head, "--branch", "timed", "--force"],
+            "heartbeat": [],
         }
         for name, more in quick.items():
             measured.setdefault(name, []).append(
@@ -137,6 +139,8 @@ def bench_commands(lab):
             "status --at": ["status", "--at", size, "--run", run.path],
             "compare": ["compare", run.path],
             "invalidate": ["invalidate", head, "--reason", "Timed", "--run", run.path],
+            "regrade one": ["regrade", head, "--run", run.path],
+            "resume": ["resume", "--run", run.path],
             "verify": ["verify", run.path],
             "attest": ["attest", "-o", archive, "--run", run.path],
             "verify an archive": ["verify", archive],

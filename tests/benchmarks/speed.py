@@ -19,9 +19,10 @@ from playwright.sync_api import sync_playwright
 from coral.api import Run
 from coral.runs.trajectory import TrajectoryWriter
 from coral.text import count
+from coral.web.launch import key_of
 from tests.benchmarks.growth import grow, grow_swarm
 from tests.benchmarks.streams import time_first_byte
-from tests.dashboards import Dashboard, pages_of
+from tests.dashboards import Dashboard, api_calls_of, pages_of
 from tests.lab import eventually
 from tests.models import Calls, Say, model_server
 from tests.plugins import IDLE, deploy, plugin
@@ -146,6 +147,14 @@ def bench_turn(lab):
     for command in (["status"], ["status", "--at", 50_000], ["proposals"]):
         spent = median_ms(lambda command=command: swarm.coral(*command))
         record(f"coral {' '.join(map(str, command))} at 100,000 events", spent, "ms", bare)
+    proposal, forks = swarm.propose(definition(agents, tests=[trial()])), []
+    for title, action in {
+        "send": lambda: swarm.coral("send", "--to", "b", "--text", "Timed"),
+        "fork": lambda: forks.append(swarm.fork(proposal)),
+        "approve": lambda: swarm.approve(forks[0], "--override"),
+        "snapshot": lambda: swarm.coral("snapshot", lab.folder / "exported"),
+    }.items():
+        record(f"coral {title} at 100,000 events", median_ms(action, 1), "ms", bare)
 
 
 COMMAND_TIMER = """
@@ -422,7 +431,7 @@ def time_pages(lab, path, title):
     dashboard = Dashboard(lab.spawn("ui", "--run", path))
     floor = median_ms(lambda: dashboard.request("GET", "/static/icon.svg"))
     with Run(path) as run:
-        pages = pages_of(run)
+        pages, calls = pages_of(run), api_calls_of(run)
     measured = []
     for where, query in pages:
         response = dashboard.request("GET", where, query)
@@ -433,6 +442,12 @@ def time_pages(lab, path, title):
     (spent, _, slowest), (_, size, largest) = max(measured), max(measured, key=lambda each: each[1])
     record(f"slowest of {len(pages)} pages, {title}: {slowest}", spent, "ms", floor, "100 ms", spent <= 100)
     record(f"largest: {largest}", size, "kB", target="300 kB", met=size <= 300)
+    timed = []
+    for where, query in calls:
+        where = f"/api/runs/{key_of(path)}/{where}".rstrip("/")
+        assert dashboard.request("GET", where, query).status == 200, where
+        timed.append((median_ms(lambda w=where, q=query: dashboard.request("GET", w, q), 5), where[18:40]))
+    record(f"slowest of {len(calls)} API calls: {max(timed)[1]}", max(timed)[0], "ms", floor)
 
 
 def bench_pages(lab):
