@@ -58,6 +58,8 @@ class Engine:
         self._line: Any = None
         self._line_broke = threading.Event()
         self._line_lock = threading.Lock()
+        self._creations = threading.Condition()
+        self._creating, self._may_create = 0, True
 
     @contextlib.contextmanager
     def calling(self, action: str) -> Iterator[None]:
@@ -72,6 +74,25 @@ class Engine:
                 else "Start Docker, or set DOCKER_HOST to an engine on this machine."
             )
             raise Unreachable(f"No Docker engine answers at {self.endpoint}. {fix}") from error
+
+    def create_container(self, config: dict[str, Any]) -> Any:
+        with self._creations:
+            if not self._may_create:
+                raise EngineError("The host is stopping, so it starts no container.")
+            self._creating += 1
+        try:
+            with self.calling("create a container"):
+                return self.api.create_container_from_config(config)
+        finally:
+            with self._creations:
+                self._creating -= 1
+                self._creations.notify_all()
+
+    def stop_creating(self) -> None:
+        """Returns once every container that it will ever make can be listed."""
+        with self._creations:
+            self._may_create = False
+            self._creations.wait_for(lambda: not self._creating, PATIENCE_SECONDS)
 
     def patiently(self, action: Callable[[], _T]) -> _T:
         """Repeats it while the engine is away, as for a restart. All callers share one wait."""
@@ -149,8 +170,8 @@ class Engine:
 
     def read_folder(self, image: Image, path: str, archive: IO[bytes]) -> None:
         """Writes it as a tar file. The container that it is read from never starts."""
-        with self.calling(f"read {path} from an image"):
-            container = self.api.create_container(image.id, ["true"], labels={HOST_LABEL: self.host_id})["Id"]
+        config = {"Image": image.id, "Cmd": ["true"], "Labels": {HOST_LABEL: self.host_id}}
+        container = self.create_container(config)["Id"]
         try:
             self.read_from_container(container, path, archive)
         finally:

@@ -19,6 +19,7 @@ def janitor(engine: Engine) -> Iterator[None]:
         try:
             yield
         finally:
+            engine.stop_creating()
             with contextlib.suppress(EngineError):
                 _remove_all(engine, engine.host_id)
 

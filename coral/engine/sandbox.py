@@ -178,10 +178,7 @@ class Sandbox:
     def _start(self, files: Mapping[str, IO[bytes]]) -> None:
         engine = self._engine
         self._outage = engine.next_outage()
-        with engine.calling("create a container"):
-            created = engine.api.create_container_from_config(
-                container_config(self.spec, engine.host_id, engine.runtime)
-            )
+        created = engine.create_container(container_config(self.spec, engine.host_id, engine.runtime))
         self.id = created["Id"]
         try:
             for warning in created.get("Warnings") or ():

@@ -1,12 +1,17 @@
 """Rule 8: whatever was acknowledged survives a kill or a stop. test_faults.py has the random faults."""
 
+import contextlib
 import os
 import signal
 import subprocess
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from coral.engine.client import Engine, EngineError
+from coral.engine.janitor import janitor
 from tests.lab import containers, eventually
 
 SLOW_GRADER = """
@@ -140,3 +145,22 @@ def test_a_run_can_be_stopped_while_its_seed_is_graded(lab):
     eventually((path / "control.sock").exists, 800)
     lab.coral("stop", "--run", path)
     assert process.wait(30) == 1 and "stopped while its seed" in process.console.read_text()
+
+
+def test_a_container_that_is_being_made_as_the_host_ends_is_not_left_behind(lab):
+    def slowly(config):
+        asked.set(), time.sleep(1)
+        return create(config)
+
+    run = lab.start(lab.task())
+    config = {"Image": run.events("run.started")[0]["data"]["images"]["command"], "Cmd": ["true"]}
+    with contextlib.closing(Engine()) as engine, ThreadPoolExecutor() as threads:
+        create, asked = engine.api.create_container_from_config, threading.Event()
+        engine.api.create_container_from_config = slowly
+        config["Labels"] = {"coral.host": engine.host_id}
+        with janitor(engine):
+            made = threads.submit(engine.create_container, config)
+            asked.wait()
+        assert made.result()["Id"] and not containers(f"coral.host={engine.host_id}")
+        with pytest.raises(EngineError, match="stopping"):
+            engine.create_container(config)
