@@ -209,7 +209,7 @@ class Agent:
             consumed=kept if cancelled else heard or not (end.failure and duty.retries),
             seconds=round(seconds, 3),
             upstream_status=self._caller.last_status
-            if outcome == "failed" and self._caller.is_upstream_down
+            if outcome == "failed" and self._caller.is_upstream_at_fault
             else None,
         )
         turn = duty.record(sandbox, turn, self._driver.session_id)

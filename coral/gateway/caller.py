@@ -30,6 +30,8 @@ class Caller:
     last_active: float = 0
     last_status: int = 0
     """The answer to its latest call."""
+    was_forwarded: bool = False
+    """Whether that answer was the upstream's."""
     delays: int = 0
     """Answers in a row that began well, and then said that the upstream was busy."""
     _waiting: str = ""
@@ -45,6 +47,11 @@ class Caller:
     @property
     def is_upstream_down(self) -> bool:
         return self.last_status == 429 or self.last_status >= 500
+
+    @property
+    def is_upstream_at_fault(self) -> bool:
+        """With a 403 or a 404, the key may not use that model, or there is none."""
+        return self.is_upstream_down or (self.was_forwarded and self.last_status in (403, 404))
 
     def note_wait(self, reason: str, seconds: float) -> None:
         self._waiting, self._waiting_until = reason, time.monotonic() + seconds + 0.5

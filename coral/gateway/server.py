@@ -77,7 +77,7 @@ class Gateway:
             self._answer(caller, client, request)
         except Rejection as rejection:
             self._context.log.warning("call refused", caller=caller.id, reason=str(rejection))
-            caller.last_status = rejection.status
+            caller.last_status, caller.was_forwarded = rejection.status, False
             if rejection.status == 403:
                 caller.on_refusal(rejection.subject, str(rejection).removesuffix("."))
             client.reject(rejection)
@@ -139,7 +139,8 @@ class Gateway:
             response = self._send(upstream, client, request, screened, call)
             with contextlib.closing(response):
                 client.on_gone = lambda: _cut(response.shutdown)
-                caller.last_status, upstream.has_answered = response.status, True
+                caller.last_status, caller.was_forwarded = response.status, True
+                upstream.has_answered = True
                 headers = {n: response.headers[n] for n in apis.RETURNED_HEADERS if n in response.headers}
                 if response.status != 200:
                     self._budget.release(call)

@@ -206,7 +206,7 @@ class TurnRecorded(Event):
     """If not, its inputs may never have been read, and are delivered again."""
     seconds: Shown[float]
     upstream_status: Maybe[int] = None
-    """Set if it failed because the model's server was down or busy."""
+    """Set if it failed because the model's server was down or busy, or denied the model."""
 
     # The rest are a swarm's.
     began_after: Maybe[int] = None

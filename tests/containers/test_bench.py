@@ -115,15 +115,16 @@ def test_all_runs_share_one_budget_and_a_run_that_it_cut_gives_no_figure(lab):
     )
 
 
-def test_a_model_server_that_is_down_is_not_the_agents_fault(lab):
+@pytest.mark.parametrize("status", [500, 403])
+def test_a_model_server_that_is_down_or_denies_the_model_is_not_the_agents_fault(lab, status):
     lab.task(
         agents={"runtime": "builtin", "model": "local"},
         run={"stop": {"max_seconds": 3}},
         at=lab.folder / "t",
     )
     write_suite(lab, tasks=["t"])
-    with model_server(lambda _: Fail(500, headers={"x-should-retry": "false"})) as models:
-        (row,) = lab.coral("bench", "suite.yaml", "--json", env=models.env).json["results"]
+    with model_server(lambda _: Fail(status, headers={"x-should-retry": "false"})) as models:
+        (row,) = lab.coral("bench", "suite.yaml", "--json", env=models.env, code=None).json["results"]
     assert not row["agent_faults"] and row["infrastructure_faults"]["model_server"] > 1
 
 
