@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import queue
 import signal
 import sys
 import textwrap
+import threading
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -92,10 +94,26 @@ def session(yes: bool = False, grants: list[str] | None = None) -> Iterator[tupl
     can_ask = sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
     for number in (signal.SIGINT, signal.SIGTERM):  # A script's `&` would have the first ignored.
         signal.signal(number, signal.default_int_handler)
+    _wake_at_signals()
     try:
         yield Consent(yes, grants or (), ask if can_ask else None), progress
     finally:
         progress.pause()
+
+
+def _wake_at_signals() -> None:
+    """Handlers run in the main thread, which sleeps on if the kernel gives a signal to another."""
+
+    def nudge(main: int) -> None:
+        while True:
+            if os.read(heard, 1)[0] != signal.SIGURG:
+                signal.pthread_kill(main, signal.SIGURG)
+
+    heard, told = os.pipe()
+    os.set_blocking(told, False)
+    signal.signal(signal.SIGURG, lambda *_: None)
+    signal.set_wakeup_fd(told)
+    start_thread(nudge, threading.get_ident())
 
 
 def follow(host: Host, progress: LineProgress, view_port: int | None) -> None:

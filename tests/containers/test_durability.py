@@ -164,3 +164,12 @@ def test_a_container_that_is_being_made_as_the_host_ends_is_not_left_behind(lab)
         assert made.result()["Id"] and not containers(f"coral.host={engine.host_id}")
         with pytest.raises(EngineError, match="stopping"):
             engine.create_container(config)
+
+
+def test_a_signal_that_the_kernel_gives_to_another_thread_stops_the_run_too(lab):
+    run = lab.start(lab.task())
+    run.sh("true")
+    time.sleep(2)  # By now its passing threads have ended.
+    threads = [int(id) for id in os.listdir(f"/proc/{run.process.pid}/task")]
+    os.kill(threads[2], signal.SIGTERM)
+    assert run.process.wait(30) == 0
