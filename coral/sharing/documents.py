@@ -9,13 +9,13 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 from coral import yaml_text
 from coral.errors import CoralError, Refused
-from coral.sharing.reading import shared_files
+from coral.sharing.reading import MAX_ENTRIES, shared_files
 from coral.types import Attempt
 
 Finder = Callable[[str], Attempt]
@@ -34,11 +34,8 @@ class Document:
 
     @cached_property
     def front(self) -> dict[str, Any]:
-        with contextlib.suppress(CoralError):
-            if match := _FRONT_MATTER.match(self.text):
-                found, _ = yaml_text.parse(match[1].encode(), self.name, max_values=300)
-                return found if isinstance(found, dict) else {}
-        return {}
+        match = _FRONT_MATTER.match(self.text)
+        return _parsed(match[1]) if match else {}
 
     @property
     def _is_garbled(self) -> bool:
@@ -94,6 +91,15 @@ class Document:
                 claimed, true := attempt.score - parent.score, rel_tol=0.05, abs_tol=1e-12
             ):
                 yield f"it claims a change of {claimed:g}, and the true one is {true:g}"
+
+
+@lru_cache(MAX_ENTRIES)
+def _parsed(front_matter: str) -> dict[str, Any]:
+    """Parsing is most of the time that a listing takes, and agents list the same notes again and again."""
+    with contextlib.suppress(CoralError):
+        found, _ = yaml_text.parse(front_matter.encode(), "A note", max_values=300)
+        return found if isinstance(found, dict) else {}
+    return {}
 
 
 def _attempt(find: Finder, prefix: str) -> Attempt | None:

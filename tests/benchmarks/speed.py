@@ -311,13 +311,11 @@ def bench_notes(lab):
     run = lab.start(lab.task(NO_OP))
     fresh, _ = time_evals(run, 0.5, 11)
     note = (
-        f"---\ncreator: agent-1\nclaim: A finding\n---\nSee {run.attempts()[0].commit_hash}.\n"
+        f"---\ncreator: agent-1\nclaim: Finding %d\n---\nSee {run.attempts()[0].commit_hash}.\n"
         + "Words. " * 300
     )
     for total in (20, 2000):
-        run.python(
-            f"for n in range({total}): open(f'/coral/public/notes/{{n}}.md', 'w').write({note!r} + str(n))"
-        )
+        run.python(f"for n in range({total}): open(f'/coral/public/notes/{{n}}.md', 'w').write({note!r} % n)")
         edit = "open('/coral/public/notes/0.md', 'a').write('.') and "
         script = f"print(statistics.median({edit}next(evals(1, 0.5)) for _ in range(11)))"
         record(
