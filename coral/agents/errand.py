@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from coral.agents.commits import receive_commit
 from coral.agents.driver import ACTOR
 from coral.agents.duty import Duty
+from coral.agents.turn import start_early
 from coral.context import Handler, RunContext
 from coral.engine.sandbox import Sandbox
 from coral.errors import Refused
@@ -20,7 +20,6 @@ from coral.ledger import events
 from coral.ledger.chain import Envelope
 from coral.ledger.harness_events import HarnessAnswered
 from coral.runs.served import AGENT
-from coral.sandbox import paths
 from coral.sandbox.builtin.tools import CATALOGUE
 from coral.sandbox.wire import shorten
 from coral.text import one_line
@@ -84,8 +83,7 @@ class Errand(Duty):
     def stand_by(self) -> None:
         """Starts the next turn's interpreter, which takes far longer than a tool call does."""
         if sandbox := self.agent.sandbox:
-            with contextlib.suppress(ConnectionError, Refused):
-                sandbox.channel.ask("standby", argv=COMMAND, cwd=paths.WORKSPACE, env={}, idle=True)
+            start_early(sandbox, COMMAND)
 
     def cancel(self) -> None:
         with self._context.state.lock:

@@ -22,6 +22,7 @@ from coral.text import one_line
 
 GRACE_SECONDS = 5
 MAX_LINE = 16 * 1024**2
+_EARLY_START_SECONDS = 60
 _LINGER_SECONDS = 10
 _OUTPUT_LAG_SECONDS = 0.25
 _SESSION_ID = re.compile(r"\w[\w.:-]{0,199}", re.ASCII)
@@ -32,6 +33,15 @@ class TurnEnd:
     failure: str | None = None
     hopeless: bool = False
     """Trying again cannot help."""
+
+
+def start_early(sandbox: Sandbox, argv: list[str]) -> None:
+    """Has a program wait for the next turn. One that was still starting then would be killed as a stray."""
+    with (
+        contextlib.suppress(ConnectionError, Refused),
+        sandbox.deadline(_EARLY_START_SECONDS, "it took too long to start a program"),
+    ):
+        sandbox.channel.ask("standby", argv=argv, cwd=paths.WORKSPACE, env={}, idle=True)
 
 
 class Turn:

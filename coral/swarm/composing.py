@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from coral.agents.turn import start_early
 from coral.context import RunContext
 from coral.engine.sandbox import Sandbox
 from coral.errors import Refused
@@ -78,8 +79,7 @@ def compose(
 def stand_by(sandbox: Sandbox, file: object) -> None:
     """Starts the next composer's interpreter, which takes longer than composing does."""
     if argv := paths.COMPOSERS.get(str(file)):
-        with contextlib.suppress(ConnectionError):
-            sandbox.channel.open("standby", argv=argv, cwd=paths.WORKSPACE, env={}, idle=True).close()
+        start_early(sandbox, argv)
 
 
 def _plain(event: dict[str, Any]) -> str:

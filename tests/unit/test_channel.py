@@ -2,16 +2,19 @@ import contextlib
 import io
 import socket
 import threading
+import time
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from coral.errors import Refused
-from coral.sandbox import files
+from coral.sandbox import files, paths
 from coral.sandbox.channel import DATA, FRAME, MAX_STREAMS, OPEN, WINDOW, Channel, start_thread
 from coral.sandbox.grading.link import Link
 from coral.sandbox.wire import CHUNK, Disconnected, Malformed, Wire
+from coral.swarm import composing
 
 
 @contextlib.contextmanager
@@ -37,6 +40,20 @@ def test_bytes_arrive_whole_and_in_order():
     with connected(echo=echo) as channel, channel.open("echo") as stream:
         start_thread(lambda: (stream.write(data), stream.end()))
         assert stream.read_exactly(len(data)) == data and stream.read(1) == b""
+
+
+def test_no_turn_can_begin_while_its_composer_is_still_being_started():
+    started = []
+
+    def standby(stream, request):
+        time.sleep(0.05)
+        started.append(request["argv"])
+        stream.send()
+
+    with connected(standby=standby) as channel:
+        sandbox = SimpleNamespace(channel=channel, deadline=lambda *_: contextlib.nullcontext())
+        composing.stand_by(sandbox, "context.py")
+        assert started == [paths.COMPOSERS["context.py"]]
 
 
 def test_a_stream_that_nobody_reads_blocks_only_its_own_writer():
