@@ -6,6 +6,7 @@ import base64
 import importlib
 import itertools
 import json
+import os
 import queue
 import sys
 import threading
@@ -97,5 +98,13 @@ def _encoded(response: dict[str, Any]) -> dict[str, Any]:
     return {**response, "body": base64.b64encode(body.encode() if isinstance(body, str) else body).decode()}
 
 
+def _end_with_thread(failure: threading.ExceptHookArgs) -> None:
+    """As Node.js does. Otherwise it would seem to be running, with its clock or its listener dead."""
+    if failure.exc_type is not SystemExit:
+        traceback.print_exception(failure.exc_value)
+        os._exit(1)
+
+
 def main() -> None:
+    threading.excepthook = _end_with_thread
     _Host(sys.argv[1]).serve()

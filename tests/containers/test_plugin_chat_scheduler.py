@@ -79,6 +79,8 @@ def test_a_due_schedule_fires_once_to_its_owner_even_after_a_crash(swarm):
     swarm.start("--no-view")
     eventually(lambda: unsent["text"] in swarm.prompts("a")[-1])
     eventually(lambda: missed not in file.read_text())
+    file.write_text("{")
+    assert "JSONDecodeError" in eventually(lambda: swarm.api.plugin("scheduler")["problem"])
     file.write_text(overdue)  # As if it had died between emitting and saving.
     eventually(lambda: missed not in file.read_text())
     time.sleep(0.2)
