@@ -5,7 +5,7 @@ on:
     branches: [main]
   pull_request:
   schedule:
-    - cron: "17 5 * * 1"  # An advisory can appear with no commit.
+    - cron: "17 5 * * 1"  # An advisory or a release can appear with no commit.
 
 permissions:
   contents: read
@@ -27,6 +27,9 @@ jobs:
           python-version: "3.11"
           cache: pip
           cache-dependency-path: requirements.lock
+      # `pip install` gives a user the newest dependencies, not the locked ones.
+      - if: github.event_name == 'schedule'
+        run: pip install uv && scripts/lock --upgrade
       - run: .ci/run
 
   audit:

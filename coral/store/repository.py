@@ -203,8 +203,8 @@ class GitStore:
             "--",
             *([f":(literal){path}"] if path else []),
         )
-        # Without --text, one NUL byte would hide a file's change.
-        options = ("-r", "--patch", "--text", "--stat", "-M")
+        # Without -a, one NUL byte would hide a file's change. GitPython takes --text for --textconv.
+        options = ("-r", "--patch", "-a", "--stat", "-M")
         with self.git.stream("diff-tree", *options, *wanted, bound=CONTENT) as output:
             file_bytes = patches.MAX_BYTES if path else patches.MAX_FILE_BYTES
             return patches.abridge(output, file_bytes, keep_binaries=bool(path))
