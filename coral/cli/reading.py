@@ -182,11 +182,10 @@ def export(
     task: TaskOption = None,
     json: Json = False,
 ) -> None:
-    """Make an attempt a branch of the run's Git repository, to clone or fetch."""
+    """Make an attempt a branch of the run's Git repository, to clone or fetch. An archive gives a bundle."""
     with Run.find(run, task) as found:
         attempt = found.attempt(hash)
-        found.export(attempt, branch, force=force)
-    repository = str(found.folder.public.store)
+        repository = str(found.export(attempt, branch, force=force))
     if json:
         print(
             report.as_json({"repository": repository, "branch": branch, "commit_hash": attempt.commit_hash})

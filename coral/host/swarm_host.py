@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import math
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -48,14 +50,15 @@ class SwarmHost(MainHost):
 
     def release(self) -> None:
         """Stops a host on standby, once it has done what other commands have asked of it meanwhile."""
-        said = False
+        say_at = time.monotonic() + 0.5  # Its own request is counted for a moment after the answer.
         while not self._closing and not self.context.ending.haste:
             with self.context.state.lock:
                 if not self._operations:
                     return self.stop()
-            if not said:
+            if time.monotonic() > say_at:
                 self._progress.note("Waiting for the work of another command, which this one is hosting.")
-            said = not self.context.ending.wait(Haste.DRAIN, 0.05)
+                say_at = math.inf
+            self.context.ending.wait(Haste.DRAIN, 0.05)
         return None
 
     def _operate(self, operation: _Operation, wire: Wire, request: dict[str, Any]) -> None:

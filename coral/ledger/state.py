@@ -290,6 +290,23 @@ class State:
         rows = self.rows("SELECT key, requirements, installed FROM package_sets")
         return {key: (json.loads(asked), json.loads(installed)) for key, asked, installed in rows}
 
+    def checkpoints(self) -> dict[str, list[str]]:
+        """Of notes and skills, by the island that each one's agent was on when it submitted."""
+        fields = (
+            f"json_extract(envelope, '$.data.{key}')" for key in ("agentId", "island", "sharedStateHash")
+        )
+        types = "'agent.workspace.initialized', 'agent.migrated', 'attempt.submitted'"
+        islands: dict[str, str] = {}
+        found: dict[str, list[str]] = {}
+        for agent_id, island, checkpoint in self.rows(
+            f"SELECT {', '.join(fields)} FROM events WHERE type IN ({types}) ORDER BY seq"
+        ):
+            if checkpoint:
+                found.setdefault(islands.get(agent_id, ""), []).append(checkpoint)
+            elif island is not None:
+                islands[agent_id] = island
+        return found
+
     def mailbox(self, agent_id: str, limit: int = MAX_MAIL_A_TURN) -> list[dict[str, Any]]:
         query = (
             "SELECT envelope FROM mailbox JOIN events USING (seq) "

@@ -31,6 +31,7 @@ from coral.runs.shapes import Verdict
 from coral.runs.verifying import Known, failed, verdict
 from coral.sandbox import files
 from coral.sandbox.wire import Wire
+from coral.sharing.history import History
 from coral.store.git import make_bare_repository
 from coral.store.repository import GitStore
 from coral.store.seeds import MAX_SEED_BYTES
@@ -56,7 +57,7 @@ _UNREADABLE = (
 )
 
 
-class _Fault(Exception):
+class _Fault(CoralError):
     pass
 
 
@@ -71,7 +72,21 @@ def unpack_for_process(path: Path, known: Known = Known()) -> Path:  # noqa: B00
     (folder := RunFolder(scratch / path.name)).path.mkdir()
     for fault in _unpack(path, folder, known)["faults"]:
         raise CoralError(f"{path} does not verify: {fault}.")
+    check_room = _room_check(folder.path)
+    with contextlib.closing(State(schema.connect(folder.ledger, "ro"))) as state:
+        for island, checkpoints in state.checkpoints().items():
+            check_room()
+            history = History(folder.history(island), folder.scope(island).path)
+            history.restore(GitStore(folder.public.store), checkpoints)
     return folder.path
+
+
+def run_id_of(path: Path) -> str | None:
+    """By its manifest alone. None for what is no archive."""
+    if path.is_file():
+        with contextlib.suppress(KeyError, *_UNREADABLE), zipfile.ZipFile(path) as archive:
+            return (signing.read_signed(archive.open(MANIFEST).read(_MAX_MANIFEST)) or {}).get("run")
+    return None
 
 
 def part_digest(part: Any) -> str:
@@ -108,7 +123,7 @@ def _unpack(path: Path, folder: RunFolder, known: Known) -> Verdict:
             _check_directory(file)
             with zipfile.ZipFile(file) as archive:
                 signed, replayed = _take_parts(archive, folder)
-        except (_Fault, CoralError, ConnectionError) as fault:
+        except (CoralError, ConnectionError) as fault:
             return failed(one_line(str(fault), 400).removesuffix("."))
         except _UNREADABLE as error:
             return failed(f"the archive: it is damaged ({one_line(str(error), 200)})")

@@ -39,8 +39,8 @@ def attest(run: Run, target: Path, include: Collection[str] = ()) -> dict[str, A
         raise CoralError(f"An archive cannot include {min(unknown)}. It can: {', '.join(EXTRAS)}.")
     if run.folder.manifest.exists():
         raise CoralError("That is an archive already.")
-    if target.exists() and not _is_archive(target):
-        raise CoralError(f"{target} is there already, and is no archive. Name another file.")
+    if target.exists() and archives.run_id_of(target) != run.state.run().id:
+        raise CoralError(f"{target} is there already, and is no archive of this run. Name another file.")
     secrets = {} if "secrets" in include else _granted_secrets(run)
     if not (checked := run.verify())["ok"]:
         raise CoralError(f"The run does not verify, so it is not signed: {checked['faults'][0]}.")
@@ -68,15 +68,6 @@ def attest(run: Run, target: Path, include: Collection[str] = ()) -> dict[str, A
         sync(draft)
         draft.replace(target)
     return dict(json.loads(manifest))
-
-
-def _is_archive(path: Path) -> bool:
-    """A spreadsheet is a ZIP too."""
-    if not (path.is_file() and zipfile.is_zipfile(path)):
-        return False
-    with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
-        return archives.LEDGER in archive.namelist()
-    return False
 
 
 def _last_whole_event(run: Run, seq: int, include: Collection[str]) -> dict[str, Any]:

@@ -81,7 +81,7 @@ class Library:
             if (not query.search or query.search.casefold() in f"{note.name}\n{note.text}".casefold())
             and (not query.status or note.field("status").lower() == query.status.lower())
         ][-(query.recent or 0) :]
-        if query.audit:
+        if query.audit and chosen:
             doubts = [{"name": n.name, "problem": doubt} for _, n in chosen for doubt in n.doubts(self._find)]
             lines = "\n".join(one_line(f"{each['name']}: {each['problem']}", 300) for each in doubts)
             return as_json(doubts) if json else lines or "No note makes a claim that the results contradict."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 import time
 from collections.abc import Iterator, Sequence
@@ -138,6 +139,8 @@ class Run:
         self, agent_id: str, turn: str = "", *, follow: bool = False, fork: str = ""
     ) -> Iterator[Entry]:
         """An agent's steps, or those of the turn whose id starts with `turn`."""
+        if self.folder.manifest.exists():
+            raise Refused("An archive holds no trajectories. They are in the run's own folder.")
         path = RunFolder(self.folder.path, fork).trajectory(self.state.within(fork).agent(agent_id).id)
         if turn and not follow:
             return entries_of_turn(path, turn)
@@ -156,18 +159,28 @@ class Run:
     def change_heartbeat(self, agent_id: str | None, verb: str, given: dict[str, Any]) -> None:
         self._ask("heartbeat", agent=agent_id, verb=verb, given=given)
 
-    def export(self, attempt: Attempt | str, branch: str, *, force: bool = False) -> None:
-        """Makes a branch of an attempt, or of a commit."""
+    def export(self, attempt: Attempt | str, branch: str, *, force: bool = False) -> Path:
+        """Makes a branch of an attempt, or of a commit, and returns where to clone it from.
+
+        An archive's repository does not last, so that is then a new Git bundle in the current folder.
+        """
         from coral.store.git import GitError
         from coral.store.repository import GitStore
 
         if re.match("(coral|seed)(/|$)", branch):
             raise Refused(f"The branch {branch} is one that coral manages. Choose another name.")
         commit = attempt if isinstance(attempt, str) else attempt.commit_hash
+        store, bundle = GitStore(self.folder.public.store), Path.cwd() / f"{branch.replace('/', '-')}.bundle"
+        is_archive = self.folder.manifest.exists()
+        if is_archive and os.path.lexists(bundle) and not force:
+            raise Refused(f"{bundle} is there already. --force replaces it.")
         try:
-            GitStore(self.folder.public.store).create_branch(branch, commit, force=force)
+            store.create_branch(branch, commit, force=force)
+            if is_archive:
+                store.git.run("bundle", "create", "-q", str(bundle), f"refs/heads/{branch}")
         except GitError as error:
             raise Refused(str(error)) from error
+        return bundle if is_archive else store.path
 
     def verify(
         self, *, key: str | None = None, head: str | None = None, extends: str | None = None

@@ -22,7 +22,7 @@ Finder = Callable[[str], Attempt]
 """Looks up an attempt that the reader may see, or raises Refused."""
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.{0,4000}?\n)---[ \t]*(\n|\Z)", re.DOTALL)
 _HASH = re.compile(r"(?<![\w.])[0-9a-f]{7,40}(?!\w|\.\d)")
-_MAX_CITED = 20
+_MAX_CITED = _MAX_ANCESTORS = 20
 _NOT_TEXT = "it is not UTF-8 text; save it as that"
 
 
@@ -83,7 +83,7 @@ class Document:
         if claims and not self.cited(find):
             yield "it claims a result, and cites no attempt"
         attempt, claimed = _attempt(find, named.get("attempt", "")), evidence.get("score_delta")
-        parent = _attempt(find, attempt.parent_hash or "") if attempt else None
+        parent = _scored_ancestor(find, attempt) if attempt else None
         if attempt and parent and isinstance(claimed, (int, float)) and abs(claimed) < 1e300:
             if attempt.score is None:
                 yield f"it claims a change of {claimed:g}, and that attempt has no score"
@@ -106,6 +106,17 @@ def _attempt(find: Finder, prefix: str) -> Attempt | None:
     with contextlib.suppress(Refused):
         return find(prefix)
     return None
+
+
+def _scored_ancestor(find: Finder, attempt: Attempt) -> Attempt | None:
+    """The nearest, since a change is measured past attempts that crashed. Failing that, the furthest."""
+    ancestor = None
+    for _ in range(_MAX_ANCESTORS):
+        if not (parent := _attempt(find, (ancestor or attempt).parent_hash or "")):
+            break
+        if (ancestor := parent).score is not None:
+            break
+    return ancestor
 
 
 def documents(folder: Path, is_wanted: Callable[[str], object], label: str = "") -> Iterator[Document]:

@@ -9,15 +9,18 @@ import shutil
 import tempfile
 import threading
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
 from coral.errors import Refused
-from coral.sharing.reading import shared_files
+from coral.sandbox import files
+from coral.sharing.reading import MAX_TOTAL, shared_files
 from coral.store.git import Git, GitError, make_bare_repository, require_untouched
-from coral.store.repository import GitStore, c_quote, is_storable
+from coral.store.repository import EMPTY_TREE, GitStore, c_quote, is_storable
 
 _LISTED = 50
+_SHELVES = ("notes", "skills")
 _Listing = dict[str, tuple[int, int]]
 
 
@@ -45,6 +48,24 @@ class History:
             self._known = listing
             return parent
 
+    def restore(self, source: GitStore, checkpoints: Sequence[str]) -> None:
+        """Makes the repository, and the folders as of the latest checkpoint, from someone else's store."""
+        listed = "\n".join(checkpoints).encode()
+        latest = source.git.run("rev-list", "-1", "--topo-order", "--format=%ct", "--stdin", feed=listed)
+        _, commit, moment = latest.decode().split()
+        source.check_size(EMPTY_TREE, commit, len(_SHELVES) * MAX_TOTAL)
+        paths = [change.path for change in source.changes(EMPTY_TREE, commit)]
+        for name in _SHELVES:
+            if any(path.startswith(f"{name}/") for path in paths):
+                (folder := self._public / name).mkdir(parents=True, exist_ok=True)
+                source.write_files(EMPTY_TREE, f"{commit}:{name}", folder, files.no_link)
+                for path, _status in files.walk(str(folder)):
+                    os.utime(path, (min(int(moment), time.time()),) * 2)
+        make_bare_repository(self.repository)
+        (own := GitStore(self.repository)).link_objects(source.path / "objects")
+        own.set_ref("heads/seed", commit)
+        self._last.write_text(f"unknown {commit}")
+
     def log(self) -> list[dict[str, str]]:
         if not self._last.exists():
             return []
@@ -70,7 +91,7 @@ class History:
     def _write_changes(self, script: IO[bytes]) -> _Listing:
         """As commands of `git fast-import`. Only the first checkpoint of a host reads every file."""
         listing: _Listing = {}
-        for name in ("notes", "skills"):
+        for name in _SHELVES:
             for file in shared_files(self._public / name):
                 path, signature = f"{name}/{file.path}", (file.status.st_size, file.status.st_ctime_ns)
                 if self._known.get(path) == signature:

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shutil
+import subprocess
 import zipfile
 
 import pytest
@@ -80,6 +81,17 @@ def test_an_archive_is_checked_and_read_elsewhere(elsewhere, made, module_lab):
     assert "open-sesame" in json.dumps(made.events()) and "no archive" in module_lab.refusal(
         "attest", "--run", made.path, "-o", made.task / "scale"
     )
+
+
+def test_an_archive_gives_its_code_as_a_bundle_and_says_what_it_lacks(elsewhere, made):
+    export = ("export", made.best["commit_hash"], "-b", "the/best", "--run", "theirs.coral")
+    clone = elsewhere.coral(*export).text.partition("Get it with: ")[2]
+    subprocess.run(clone, shell=True, cwd=elsewhere.folder, check=True, capture_output=True)
+    assert "six.PY3" in (elsewhere.folder / "the/best/s.py").read_text()
+    assert "the-best.bundle is there already" in elsewhere.refusal(*export)
+    elsewhere.coral(*export, "--force")
+    assert "holds no trajectories" in elsewhere.refusal("logs", "agent-1", "--run", "theirs.coral")
+    assert elsewhere.coral("notes", "--audit", "--run", "theirs.coral").text == "No notes match.\n"
 
 
 def test_a_run_reproduces_to_the_last_digit_with_its_seeds_and_added_packages(elsewhere, made):

@@ -32,8 +32,8 @@ def test_another_island_is_out_of_reach_and_a_migrant_takes_its_own_history(lab)
     assert islands(run) == ["atlantis", "avalon"] * 2
     borrowed = run.submit({"value.txt": "3", "lent.txt": "lent"}, agent=3)["commit_hash"]
     unrelated = run.submit({"value.txt": "4"}, agent=3)["commit_hash"]
-    own = run.submit({"value.txt": "9"}, agent=1)["commit_hash"]
     run.sh("echo ATLANTIS-NOTE > $CORAL_PUBLIC/notes/a.md", 3)
+    own = run.submit({"value.txt": "9"}, agent=1)["commit_hash"]
     assert all(reaches(run, 1, borrowed)) and not any(reaches(run, 2, borrowed))
     assert (
         "ATLANTIS"
@@ -60,7 +60,11 @@ def test_another_island_is_out_of_reach_and_a_migrant_takes_its_own_history(lab)
         attempt["score"] == 8
         and run.sh(f"coral checkout {attempt['commit_hash']} > /dev/null; cat lent.txt", 4).text == "lent"
     )
-    assert "atlantis/a.md" in run.coral("notes").text and run.coral("verify")
+    run.coral("attest", "-o", "a.coral")
+    for source in (run.path, "a.coral"):
+        names = [note["name"] for note in lab.coral("notes", "--run", source, "--json").json]
+        assert "atlantis/a.md" in names and "avalon/a.md" not in names
+        assert "agent-1 has arrived" in lab.coral("notes", "--island", "avalon", "--run", source).text
 
 
 def test_a_migrant_keeps_its_session_in_a_new_sandbox(lab):

@@ -121,6 +121,11 @@ def test_notes_are_searched_checkpointed_and_shown_with_true_scores(lab):
         and third["parent_shared_state_hash"] == hashes[1]
     )
 
+    run.coral("attest", "-o", "a.coral")
+    archived = ("--run", "a.coral")
+    assert "the true one is 2" in lab.coral("notes", "--audit", *archived).text
+    for words in (["--history"], ["--diff", hashes[2]], ["-r", "idea"]):
+        assert lab.coral("notes", *words, *archived).text == run.coral("notes", *words).text
     for ask in (
         lambda words: run.sh(f"coral notes {words}", 2).text,
         lambda words: run.coral("notes", *words.split()).text,

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from coral import api, signing
 from coral.blueprint.definition import Definition
-from coral.errors import CoralError
+from coral.errors import CoralError, Refused
 from coral.host import creation
 from coral.host.adoption import adopt_if_copied, check_if_touched, sealed_ledger
 from coral.ledger import events, outlines
@@ -25,7 +25,11 @@ from coral.ledger.replay import rebuild
 from coral.runs import archives
 from coral.runs.folder import RunFolder
 from coral.sandbox import files
+from coral.sharing.documents import Document
+from coral.store.git import make_bare_repository
+from coral.store.repository import GitStore
 from coral.store.seeds import import_seed
+from coral.types import Attempt
 from tests.benchmarks.growth import grow
 from tests.lab import write_files
 
@@ -339,6 +343,50 @@ def test_an_archive_of_very_plain_data_verifies_and_replaces_no_other_zip(attest
     zipfile.ZipFile(tmp_path / "sheet.xlsx", "w").close()
     with pytest.raises(CoralError, match="is no archive"):
         run.attest(tmp_path / "sheet.xlsx")
+
+
+def test_an_archive_is_replaced_only_by_one_of_the_same_run(attested, tmp_path):
+    shutil.copy(attested.path, target := tmp_path / "a.coral")
+    with make_run(tmp_path / "other") as other, pytest.raises(CoralError, match="no archive of this run"):
+        other.attest(target)
+    assert attested.run.attest(target, ["chat"])["includes"] == ["chat"]
+
+
+def test_an_archives_checkpoint_gives_only_the_plain_files_of_notes_and_skills(attested, tmp_path):
+    run, tree = copied(attested, tmp_path), tmp_path / "checkpoint"
+    write_files(tree, {"notes/a.md": "Kept", "skills": "Not a folder", "attempts/planted.json": "{}"})
+    (tree / "notes/link.md").symlink_to("a.md")
+    make_bare_repository(history := run.folder.history(""))
+    checkpoint = import_seed(GitStore(history), None, tree, lambda _: lambda _: False)
+    GitStore(run.folder.public.store).link_objects(history / "objects")
+    with sealed_ledger(run.folder) as ledger:
+        submitted = events.AttemptSubmitted(
+            commit_hash=checkpoint,
+            agent_id="agent-1",
+            title="T",
+            parent_hash=ledger.state.run().seed,
+            shared_state_hash=checkpoint,
+        )
+        ledger.append(submitted, "agent/agent-1")
+    run.attest(tmp_path / "a.coral")
+    public = RunFolder(archives.unpack_for_process(tmp_path / "a.coral")).public
+    inner = (public.notes, public.skills, public.attempts)
+    assert [path.name for folder in inner for path in folder.iterdir()] == ["a.md"]
+
+
+def test_a_claimed_change_is_measured_past_attempts_that_crashed():
+    line = {"aaaaaaa": (261, None), "bbbbbbb": (None, "aaaaaaa"), "ccccccc": (222, "bbbbbbb")}
+
+    def find(prefix):
+        if prefix not in line:
+            raise Refused(prefix)
+        return Attempt(prefix, "agent-1", "T", score=line[prefix][0], parent_hash=line[prefix][1])
+
+    def doubts(claimed):
+        text = f"---\nevidence: {{attempt: ccccccc, score_delta: {claimed}}}\n---\n"
+        return list(Document("a.md", text, 0).doubts(find))
+
+    assert doubts(-500) == ["it claims a change of -500, and the true one is -39"] and not doubts(-39)
 
 
 def test_a_run_and_its_archive_are_not_taken_for_two_without_a_word(attested):
