@@ -172,7 +172,8 @@ class Sandbox:
             self._engine.remove_container(self.id)
         finally:
             self._reader.join()
-            for handle in (self._incoming, self._attachment, self._socket):
+            # The response owns the attachment. Left open, it prints a traceback when Python 3.13 collects it.
+            for handle in (self._incoming, self._attachment._response, self._socket):
                 handle.close()
 
     def _start(self, files: Mapping[str, IO[bytes]]) -> None:

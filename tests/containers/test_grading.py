@@ -306,6 +306,7 @@ def test_attempts_that_do_not_count_are_limited_too(lab):
 
 
 def test_a_grader_that_never_works_ends_the_run(lab):
+    lab.env["PYTHONDEVMODE"] = "1"  # It prints what goes wrong in a finalizer, as Python 3.13 always does.
     task = lab.task("def evaluate(self):\n    raise KeyError", agent="date +%N > value.txt; coral eval -m x")
     assert "The grader has failed on the seed and on 20 attempts" in lab.refusal(
         "start", task, "run.stop.max_real_attempts=3"
