@@ -69,6 +69,9 @@ class AgentRequests(Inquiries):
         }
         return {op: self._context.guarded(handler) for op, handler in (super().handlers() | own).items()}
 
+    def has_attempts_left(self) -> bool:
+        return not self._queue.is_budget_taken()
+
     def _submit(self, stream: Stream, request: dict[str, Any]) -> None:
         """The client says what it wants, then which commit, then sends the pack. Each step can be refused."""
         context, wanted = self._context, _Submit.model_validate(request)

@@ -69,6 +69,11 @@ class Researcher(Duty):
 
     def record(self, sandbox: Sandbox, turn: events.TurnRecorded, session: str | None) -> events.TurnRecorded:
         with self._context.ledger.transaction():
+            # A plain program ends with the error of its refused `coral eval`, through no fault of its own.
+            is_plain = not (self.agent.harness.has_sessions or sandbox.stopped)
+            if turn.failure and is_plain and not self._requests.has_attempts_left():
+                unfailed = {"outcome": "cancelled", "failure": None, "upstream_status": None}
+                turn = turn.model_copy(update=unfailed)
             self._context.ledger.append(turn, ACTOR, turn.input_event_ids)
             if not (turn.outcome == "cancelled" or sandbox.stopped or self.agent.retired):
                 self.take_mail()  # In this transaction, the next prompt costs no sync of its own.

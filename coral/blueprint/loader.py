@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,6 +43,10 @@ def load_blueprint(path: Path, overrides: Sequence[str] = ()) -> Blueprint:
     if not file.is_file():
         raise CoralError(
             f"There is no task at {file}. Name a task.yaml or its folder, or make one with `coral init`."
+        )
+    if zipfile.is_zipfile(file):
+        raise CoralError(
+            f"{file} is an archive, and no task. Read it with `coral status --run` or `coral ui`."
         )
     located = file.absolute().parent.resolve() / file.name
     if not located.resolve().is_relative_to(located.parent):

@@ -32,7 +32,9 @@ def plugins(
             listed = found.plugins()
             print(report.as_json(listed) if json else swarm_text.plugin_table(listed))
         else:
-            plugin = {**found.plugin(id), "inputPath": input_path(found.folder.path, id, found.input_key(id))}
+            plugin = {**found.plugin(id), "inputPath": None}
+            if not found.folder.manifest.exists():
+                plugin["inputPath"] = input_path(found.folder.path, id, found.input_key(id))
             print(report.as_json(plugin) if json else swarm_text.plugin_text(plugin))
 
 

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from coral.cli.options import Json, RunOption, TaskOption
+from coral.errors import CoralError
 from coral.runs.run import Run
 
 Island = Annotated[str | None, Option(help="Only this island's.")]
@@ -69,6 +70,8 @@ def heartbeat(
     from coral.research.heartbeats import actions_for, describe
 
     with Run.find(run, task) as found:
+        if found.state.run().revision or found.state.harness():
+            raise CoralError("Heartbeats follow a task's attempts, and this is not a task's run.")
         if verb:
             given = {"name": name, "every": every, "prompt": prompt, "trigger": trigger, "global": is_global}
             found.change_heartbeat(agent, verb, {**given, "options": {"epsilon": epsilon}})

@@ -12,7 +12,7 @@ from coral.api import Run
 from coral.cli.options import Json, Model, Overrides, RunOption, TaskOption
 from coral.errors import CoralError
 from coral.runs import report
-from coral.runs.finding import all_runs, find_run
+from coral.runs.finding import all_runs
 from coral.runs.folder import RunFolder
 from coral.text import inert, one_line
 
@@ -66,11 +66,13 @@ def calls(
     json: Json = False,
 ) -> None:
     """List the tool calls that wait for approval, in every live run near here, or decide on one."""
-    nearby = [] if run else [path for path in all_runs(task) if RunFolder(path).is_live()]
+    nearby: list[Path | str | None] = (
+        [] if run else [path for path in all_runs(task) if RunFolder(path).is_live()]
+    )
     waiting = []
-    for path in nearby or [find_run(run, task)]:
-        with Run(path) as found:
-            waiting += [{"run": str(path), **each} for each in found.waiting_calls()]
+    for place in nearby or [run]:
+        with Run.find(place, task) as found:
+            waiting += [{"run": str(found.folder.path), **each} for each in found.waiting_calls()]
     if not verdict:
         texts = [
             report.fields(

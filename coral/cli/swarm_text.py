@@ -172,7 +172,7 @@ def plugin_text(plugin: dict[str, Any]) -> str:
         "Draft": plugin["draftCommit"],
         "Command": f"{plugin['command']}, for {', '.join(plugin.get('exposedTo', ())) or 'nobody'}",
         "Ingress": ", ".join(plugin["ingressTo"]),
-        "Input": f"POST {plugin['inputPath']} on the dashboard's port",
+        "Input": f"POST {plugin['inputPath']} on the dashboard's port" if plugin["inputPath"] else "",
         "Lineage": "\n".join(map(line, plugin["lineage"])),
         "Dropped": "\n".join(
             f"{each['commit'][: report.SHORT]}  by {each['agentId']}" for each in plugin["setAside"]

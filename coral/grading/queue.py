@@ -70,9 +70,15 @@ class GradingQueue:
             )
             if tune and tunes is not None and self._context.state.total("tune") >= tunes:
                 raise Refused(f"This run allows {count(tunes, 'tune attempt')}, and none is left.")
+            if budget and not tune and self.is_budget_taken():
+                raise Refused(f"This run allows {count(budget, 'attempt')}, and none is left.")
+
+    def is_budget_taken(self) -> bool:
+        """By attempts that were graded, or that are waiting to be."""
+        state, budget = self._context.state, self._context.definition.run.stop.max_real_attempts
+        with self._work:
             promised = sum(attempt.budget_class == "real" for attempt in self._pending.values())
-            if budget and not tune and self._context.state.total("real") + promised >= budget:
-                raise Refused(f"The run's {count(budget, 'attempt')} have all been made.")
+            return bool(budget and state.total("real") + promised >= budget)
 
     def wait_for(self, commit: str, seconds: float, done: threading.Event) -> None:
         """Returns when the commit has its result, the time is up, or the caller sets `done`."""

@@ -27,7 +27,7 @@ _OPAQUE = re.compile(
 def adopt_if_copied(folder: RunFolder) -> None:
     """Checks such a folder, and voids its grants: whoever gave them was not this operator, here."""
     if folder.manifest.exists():
-        raise CoralError("An archive can only be read. `coral reproduce` grades its attempts again.")
+        raise CoralError("An archive can only be read. `coral reproduce` grades a task's again.")
     with Run(folder.path) as run:
         if not _is_copied(run):
             return

@@ -190,6 +190,12 @@ def _summary(group: _Group, threshold: float | None, peers: Sequence[_Outcome], 
             "runs": len(done),
         }
 
+    def spent_on(axis: str) -> Estimate | None:
+        if (found := _mean([each.total[axis] for each in done])) and (ends := found["interval"]):
+            ends[0] = max(ends[0] or 0.0, 0.0)
+        return found
+
+    is_free = any(has_reached and not any(spent.values()) for spent, has_reached in efforts)
     other = sum(
         (each.infrastructure_faults for each in group.outcomes), Counter(failed_start=group.failed_starts)
     )
@@ -204,11 +210,12 @@ def _summary(group: _Group, threshold: float | None, peers: Sequence[_Outcome], 
         "reached": reached,
         "reached_interval": intervals.of_share(reached, len(done)) if efforts else None,
         "to_threshold": {axis: to_threshold(axis) for axis in AXES},
-        "spent": {axis: _mean([each.total[axis] for each in done]) for axis in AXES},
+        "spent": {axis: spent_on(axis) for axis in AXES},
         "agent_faults": dict(sum((each.agent_faults for each in group.outcomes), Counter())),
         "infrastructure_faults": dict(+other),
         "caveats": sorted({mark for each in done for mark in each.marks})
         + ["the task's seed or grader differs between runs"] * (len({each.inputs for each in peers}) > 1)
+        + ["the seed already meets the threshold"] * is_free
         + ["some runs are copies of one another"] * (len({each.run_id for each in done}) < len(done)),
         "scores": {str(each.path): each.best for each in done},
         "curves": {axis: _curve(done, axis) for axis in AXES} if curves and done else {},

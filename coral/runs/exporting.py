@@ -30,6 +30,8 @@ def export_snapshot(folder: RunFolder, lineage: Lineage, target: Path, revision:
         heads = source.heads if revision else lineage.state.heads()
     if not all(re.fullmatch(r"[\w-][\w.-]*", each) for each in (*heads, *source.pins, *source.pins.values())):
         raise CoralError("The run has a name that no swarm can have. See `coral verify`.")
+    if "grader" in source.definition and folder.manifest.exists() and not (folder.private / "eval").is_dir():
+        raise CoralError("This archive leaves out the swarm's grader. It needs `attest --include private`.")
     manifest = {
         "formatVersion": 1,
         "name": target.name,

@@ -102,8 +102,10 @@ class Library:
     def skills(self, read: str | None, json: bool) -> str:
         found = {skill.name.removesuffix("/SKILL.md"): skill for skill in self.documents("skills")}
         if read is not None:
-            if not (skill := next((s for name, s in found.items() if read in (name, s.field("name"))), None)):
-                raise Refused(f"There is no skill {one_line(read)}. `coral skills` lists them.")
+            alike = {
+                name: s for name, s in found.items() if read in (name.rpartition("/")[2], s.field("name"))
+            }
+            skill = found.get(read) or _only(alike, "skill", read)
             return as_json({"name": read, "text": skill.text}) if json else inert(skill.text).rstrip()
         listed = {name: skill.field("description") or skill.title for name, skill in found.items()}
         if json:
@@ -162,7 +164,16 @@ def _named(numbered: list[tuple[int, Document]], wanted: str) -> Document:
     by_number = (note for number, note in numbered if wanted == str(number))
     if found := next(by_name, None) or next(by_number, None):
         return found
-    raise Refused(f"There is no note {one_line(wanted)}. `coral notes` lists them.")
+    ends = (f"/{wanted}", f"/{wanted}.md", f"/{wanted}.txt")
+    return _only({note.name: note for _, note in numbered if note.name.endswith(ends)}, "note", wanted)
+
+
+def _only(alike: dict[str, Document], kind: str, wanted: str) -> Document:
+    if len(alike) > 1:
+        raise Refused(f"Several {kind}s have that name: {one_line(', '.join(sorted(alike)), 300)}.")
+    if not alike:
+        raise Refused(f"There is no {kind} {one_line(wanted)}. `coral {kind}s` lists them.")
+    return next(iter(alike.values()))
 
 
 def _citation(attempt: Attempt) -> str:

@@ -203,6 +203,8 @@ class Run:
 
         from coral.sandbox.wire import Wire
 
+        if self.folder.manifest.exists():
+            raise CoralError("An archive can only be read.")
         give_up = time.monotonic() + patience
         while self.folder.is_live():
             with socket.socket(socket.AF_UNIX) as connection, self.folder.socket_address() as address:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import re
@@ -15,8 +16,8 @@ from typing import IO
 
 from coral.errors import Refused
 from coral.sandbox import files
-from coral.sharing.reading import MAX_TOTAL, shared_files
-from coral.store.git import Git, GitError, make_bare_repository, require_untouched
+from coral.sharing.reading import MAX_ENTRIES, MAX_TOTAL, shared_files
+from coral.store.git import CONTENT, Git, GitError, make_bare_repository, require_untouched
 from coral.store.repository import EMPTY_TREE, GitStore, c_quote, is_storable
 
 _LISTED = 50
@@ -51,16 +52,17 @@ class History:
     def restore(self, source: GitStore, checkpoints: Sequence[str]) -> None:
         """Makes the repository, and the folders as of the latest checkpoint, from someone else's store."""
         listed = "\n".join(checkpoints).encode()
-        latest = source.git.run("rev-list", "-1", "--topo-order", "--format=%ct", "--stdin", feed=listed)
-        _, commit, moment = latest.decode().split()
+        commit = source.git.run("rev-list", "-1", "--topo-order", "--stdin", feed=listed).decode().strip()
         source.check_size(EMPTY_TREE, commit, len(_SHELVES) * MAX_TOTAL)
         paths = [change.path for change in source.changes(EMPTY_TREE, commit)]
         for name in _SHELVES:
             if any(path.startswith(f"{name}/") for path in paths):
                 (folder := self._public / name).mkdir(parents=True, exist_ok=True)
                 source.write_files(EMPTY_TREE, f"{commit}:{name}", folder, files.no_link)
-                for path, _status in files.walk(str(folder)):
-                    os.utime(path, (min(int(moment), time.time()),) * 2)
+        changed = _times_of_change(source, commit)
+        for path in filter(changed.__contains__, paths):
+            with contextlib.suppress(FileNotFoundError):  # A link is left out.
+                os.utime(self._public / path, (changed[path],) * 2)
         make_bare_repository(self.repository)
         (own := GitStore(self.repository)).link_objects(source.path / "objects")
         own.set_ref("heads/seed", commit)
@@ -118,3 +120,19 @@ class History:
             shutil.copyfileobj(changes, script)
             script.write(b"\nget-mark :1\n")
             return self._git().run("fast-import", "--quiet", "--force", feed=script).decode().strip()
+
+
+def _times_of_change(source: GitStore, commit: str) -> dict[str, float]:
+    """Of the files that the latest checkpoints changed."""
+    options = (f"-{MAX_ENTRIES}", "-z", "--format=%ct", "--name-only", "--no-renames")
+    shelves = (f"{name}/" for name in _SHELVES)
+    with source.git.stream("log", *options, commit, "--", *shelves, bound=CONTENT) as output:
+        fields = os.fsdecode(output.read(MAX_TOTAL)).split("\0")
+    found: dict[str, float] = {}
+    moment = now = time.time()
+    for field in fields:
+        if field.isdecimal():
+            moment = min(int(field), now)
+        else:
+            found.setdefault(field.removeprefix("\n"), moment)
+    return found

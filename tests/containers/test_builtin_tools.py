@@ -163,6 +163,11 @@ def test_programs_are_bounded_and_secrets_masked(use):
     assert "No such file" in absent and "No tests" in none and "make" in tested and own == "mine\n"
 
 
+def test_a_lone_test_file_at_the_root_is_run_with_pytest(use):
+    _, tested, _ = use("free", sh("rm -f Makefile; touch test_a.py"), ("run_tests", {}), sh("rm test_a.py"))
+    assert "pytest" in tested or "no tests ran" in tested
+
+
 def test_a_secret_across_a_cut_is_masked_too(use):
     (cut,) = use("free", sh("printf '%490s%s%3000s%s%490s' '' $TOKEN '' $TOKEN ''"))
     assert cut.split() == ["[3,004", "bytes", "left", "out]"]

@@ -178,6 +178,10 @@ def test_a_swarm_is_attested_with_its_forks_and_without_its_chat(lab):
     assert "can only be read" in lab.refusal(
         "approve", fork["forkId"], "--frontier", fork["frontier"], "--run", "swarm.coral"
     )
+    assert "can only be read" in lab.refusal("send", "--to", "a", "--text", "Hi", "--run", "swarm.coral")
+    assert "is an archive" in lab.refusal("inspect", "swarm.coral")
+    assert "No tool call" in lab.coral("calls", "--run", "swarm.coral").text
+    assert "not a task's run" in lab.refusal("heartbeat", "--run", swarm.path)
     swarm.coral("backup", copy := lab.folder / "copy")
     swarm.coral("stop")
     swarm.path, swarm.api = copy, Run(copy)
@@ -185,6 +189,16 @@ def test_a_swarm_is_attested_with_its_forks_and_without_its_chat(lab):
     assert "kept" in swarm.do("a", "git log")
     swarm.coral("approve", fork["forkId"], "--frontier", fork["frontier"])
     swarm.coral("verify")
+
+
+def test_a_graded_swarm_is_exported_only_from_an_archive_that_has_its_grader(lab):
+    files = {"eval/grader.py": "from coral.grader import TaskGrader\nclass Grader(TaskGrader): pass"}
+    swarm = LiveSwarm(lab, definition(grader={"timeout": 9}), files)
+    swarm.coral("attest", "-o", "a.coral")
+    assert "leaves out the swarm's grader" in lab.refusal("snapshot", "out", "--run", "a.coral")
+    swarm.coral("attest", "-o", "a.coral", "--include", "private")
+    lab.coral("snapshot", "out", "--run", "a.coral")
+    lab.coral("inspect", "out")
 
 
 def test_a_run_is_moved_or_backed_up_while_live_and_resumed(lab):

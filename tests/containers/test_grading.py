@@ -305,6 +305,18 @@ def test_attempts_that_do_not_count_are_limited_too(lab):
     assert "allows 1 tune attempt, and none is left" in (run.home() / "tunes").read_text()
 
 
+def test_an_eval_refused_for_want_of_attempts_is_no_fault_of_its_agent(lab):
+    grader = (
+        "def evaluate(self):\n    time.sleep(2 * Path(self.codebase_path, 'nonce').exists())\n    return 1"
+    )
+    task = lab.task(grader, agent="date +%N > nonce; coral eval -m x 2>> ~/said", agents={"count": 2})
+    run = lab.start(task, "run.stop.max_real_attempts=1")
+    run.wait()
+    assert "allows 1 attempt, and none" in "".join((run.home(n) / "said").read_text() for n in (1, 2))
+    (row,) = lab.coral("compare", run.path, "--threshold", "1", "--json").json
+    assert row["agent_faults"] == {} and row["caveats"] == ["the seed already meets the threshold"]
+
+
 def test_a_grader_that_never_works_ends_the_run(lab):
     lab.env["PYTHONDEVMODE"] = "1"  # It prints what goes wrong in a finalizer, as Python 3.13 always does.
     task = lab.task("def evaluate(self):\n    raise KeyError", agent="date +%N > value.txt; coral eval -m x")

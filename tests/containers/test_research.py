@@ -112,7 +112,7 @@ def test_notes_are_searched_checkpointed_and_shown_with_true_scores(lab):
         "'Idea\\033[2J' > idea.md"
     )
     second = run.submit({})
-    run.sh("cd $CORAL_PUBLIC/notes; echo MORE >> idea.md; mkfifo pipe.md; ln -s /etc/passwd link.md")
+    run.sh("sleep 1; cd $CORAL_PUBLIC/notes; echo MORE >> idea.md; mkfifo pipe.md; ln -s /etc/passwd link.md")
     third, fourth = run.submit({}), run.submit({})
     hashes = [attempt["shared_state_hash"] for attempt in (first, second, third, fourth)]
     assert (
@@ -124,7 +124,7 @@ def test_notes_are_searched_checkpointed_and_shown_with_true_scores(lab):
     run.coral("attest", "-o", "a.coral")
     archived = ("--run", "a.coral")
     assert "the true one is 2" in lab.coral("notes", "--audit", *archived).text
-    for words in (["--history"], ["--diff", hashes[2]], ["-r", "idea"]):
+    for words in (["--history"], ["--diff", hashes[2]], ["-r", "idea"], ["-r", "boast"], ["-n", "1"]):
         assert lab.coral("notes", *words, *archived).text == run.coral("notes", *words).text
     for ask in (
         lambda words: run.sh(f"coral notes {words}", 2).text,

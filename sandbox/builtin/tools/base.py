@@ -45,7 +45,7 @@ class Workplace(NamedTuple):
         root = os.path.realpath(self.options.root)
         allowed = (os.path.normpath(os.path.join(root, folder)) for folder in folders)
         if all(os.path.commonpath([found, folder]) != folder for folder in allowed):
-            raise Refused(f"{path} is outside {option}: {', '.join(folders) or 'there are none'}.")
+            raise Refused(f"{path} is outside {option}: {', '.join(map(repr, folders)) or 'there are none'}.")
         return found
 
 

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import glob
 import os
 import re
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ _TEST_COMMANDS = {
     "package.json": "npm test",
     **dict.fromkeys(("pytest.ini", "pyproject.toml", "conftest.py"), _PYTEST),
     "Makefile": "make test",
-    "tests": _PYTEST,
+    **dict.fromkeys(("tests", "test/*.py", "test_*.py", "*_test.py"), _PYTEST),
 }
 
 
@@ -32,9 +33,7 @@ def run_tests(place: Workplace, *, command: str = "", args: Sequence[str] = ()) 
         raise Refused("A command or arguments of your own need the option allow_shell. Give neither.")
     if command:
         return run(place, _argv(place, command, args))
-    found = (
-        line.split() for name, line in _TEST_COMMANDS.items() if os.path.exists(f"{place.folder}/{name}")
-    )
+    found = (line.split() for name, line in _TEST_COMMANDS.items() if glob.glob(name, root_dir=place.folder))
     if not (usual := list(place.options.default_test_command) or next(found, [])):
         raise Refused("No tests were found, and there is no default_test_command.")
     return run(place, [*usual, *args])
