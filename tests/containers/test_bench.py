@@ -171,7 +171,7 @@ def test_ctrl_c_waits_for_no_seed_and_costs_no_held_out_result(lab):
     ):
         write_suite(lab, tasks=["t"], repeats=2, overrides={**stepping(2), **slow})
         bench, first = lab.spawn("bench", "suite.yaml", "--out", name), lab.folder / name / "t--default--1"
-        eventually((first / "head.json").exists, 300)
+        eventually((first / "ledger.sqlite3").exists, 300)
         with Run(first) as run:
             eventually(lambda run=run, event=event: list(run.event_lines(event_type=event)), 300)
         bench.send_signal(signal.SIGINT)

@@ -1,5 +1,6 @@
 """Against loopback servers and a stub resolver only."""
 
+import contextlib
 import socket
 import ssl
 import subprocess
@@ -10,6 +11,7 @@ from coral.errors import Refused
 from coral.network.policy import Policy, Route
 from coral.network.proxy import Proxy
 from coral.network.sources import Sources
+from coral.sandbox.wire import Disconnected
 from tests.servers import hello, web_server
 from tests.unit.test_channel import connected
 
@@ -29,7 +31,8 @@ def exchange(policy, request):
         connected(proxy=Proxy(policy, lambda target, _: refused.append(target))) as channel,
         channel.open("proxy") as stream,
     ):
-        stream.write(request.encode())
+        with contextlib.suppress(Disconnected):  # A long request may be refused before its end.
+            stream.write(request.encode())
         return b"".join(iter(lambda: stream.read(65536), b"")).decode(), refused
 
 
