@@ -315,6 +315,7 @@ def test_a_request_cannot_widen_what_the_operator_granted(lab):
     with web_server(lambda _: (200, {}, b"Reached")) as web:
         words = [f"agents.runtime_options.{name}={json.dumps(value)}" for name, value in terms.items()]
         words += [f"sandbox.allow_hosts=[127.0.0.1:{web.port}]", "sandbox.secrets=[TOKEN]"]
+        words.append("sandbox.packages.pip=[]")  # Or each new port would need a new image.
         rest = Server(lab, "-m", "local", *words, env={"TOKEN": 'dummy"token', "CORAL_MAX_HARNESSES": "2"})
         for wider in (
             *({"allow_shell_string": True}, {"max_steps": 6}, {"approval_mode": "none"}, {"model": "other"}),
