@@ -33,6 +33,7 @@ class Run:
         self.folder = RunFolder(Path(path).resolve())
         if not self.folder.ledger.is_file():
             raise CoralError(f"There is no run at {path}.")
+        self._shown_path = self.folder.path
         self._state: State | None = State(schema.connect(self.folder.ledger, "ro"))
 
     @property
@@ -47,7 +48,9 @@ class Run:
         if run is not None and Path(run).is_file():
             from coral.runs.archives import unpack_for_process
 
-            return cls(unpack_for_process(Path(run)))
+            unpacked = cls(unpack_for_process(Path(run)))
+            unpacked._shown_path = Path(run).resolve()
+            return unpacked
         return cls(find_run(run, task))
 
     def __enter__(self) -> Self:
@@ -60,15 +63,17 @@ class Run:
 
     def status(self, at: int | None = None) -> Status:
         """Now, or just after the event with that sequence number."""
-        if at is not None:
-            return cast("Status", status_at(self.folder, self.state, at))
-        activity = None
-        if self.folder.is_live():
-            try:
-                activity = self._ask("activity", patience=0)
-            except CoralError:
-                activity = {"agents": {}, "grading": []}
-        return cast("Status", status_of(self.folder, self.state, activity))
+        if at is None:
+            status = status_of(self.folder, self.state, self._activity())
+        else:
+            status = status_at(self.folder, self.state, at)
+        return cast("Status", {**status, "run": str(self._shown_path)})
+
+    def _activity(self) -> dict[str, Any] | None:
+        try:
+            return self._ask("activity", patience=0) if self.folder.is_live() else None
+        except CoralError:
+            return {"agents": {}, "grading": []}
 
     def details(self, attempt: Attempt, *, diff: bool = False, path: str | None = None) -> dict[str, Any]:
         """What the operator may know of an attempt beyond what agents do."""

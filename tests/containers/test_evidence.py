@@ -90,6 +90,8 @@ def test_an_archive_gives_its_code_as_a_bundle_and_says_what_it_lacks(elsewhere,
     assert "six.PY3" in (elsewhere.folder / "the/best/s.py").read_text()
     assert "the-best.bundle is there already" in elsewhere.refusal(*export)
     elsewhere.coral(*export, "--force")
+    status = elsewhere.coral("status", "--run", "theirs.coral", "--json").json
+    assert (status["state"], status["run"]) == ("archived", str(elsewhere.folder / "theirs.coral"))
     assert "holds no trajectories" in elsewhere.refusal("logs", "agent-1", "--run", "theirs.coral")
     assert elsewhere.coral("notes", "--audit", "--run", "theirs.coral").text == "No notes match.\n"
 
