@@ -45,7 +45,8 @@ def status_of(folder: RunFolder, state: State, activity: dict[str, Any] | None) 
                 **vars(agent),
                 "spent": vars(state.spending(f"agent/{agent.id}")),
                 "mail": mail.get(agent.id, 0),
-                "running": running.get(agent.id, 0),
+                # The host may still list a turn whose record has already taken its mail.
+                "running": min(running.get(agent.id, 0), mail.get(agent.id, 0)),
                 "state": activity["agents"].get(agent.id, "starting") if activity else "stopped",
             }
             for agent in agents

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from coral.errors import Refused
 from coral.runs.folder import RunFolder
+from coral.store.git import repositories_in
 from coral.store.repository import GitStore
 from coral.text import one_line
 
@@ -13,19 +16,23 @@ def store_of(folder: RunFolder, scope: str = "") -> GitStore:
 
 
 def damage_in(folder: RunFolder) -> list[str]:
-    paths = (folder.public.store, *folder.path.glob("forks/*/public/repo.git"))
+    paths = (folder.public.store, *_of_forks(folder))
     return [f"the Git store: {found}" for path in paths if (found := GitStore(path).damage())]
 
 
 def all_stores(folder: RunFolder) -> GitStore:
     """For reading: the run's own, with the objects of its Forks and of its notes' history."""
-    others = [*folder.path.glob("forks/*/public/repo.git"), *folder.path.glob("history/*.git")]
+    others = [*_of_forks(folder), *repositories_in(folder.path, "history/*.git")]
     return GitStore(folder.public.store, lenders=[GitStore(path) for path in others])
 
 
 def locate(folder: RunFolder, prefix: str) -> tuple[GitStore, str]:
-    forks = sorted(folder.path.glob("forks/*/public/repo.git"), key=lambda path: -path.stat().st_mtime)
+    forks = sorted(_of_forks(folder), key=lambda path: -path.stat().st_mtime)
     for store in map(GitStore, (folder.public.store, *forks)):
         if commit := store.find_commit(prefix.strip().lower()):
             return store, commit
     raise Refused(f"No one commit's hash starts with '{one_line(prefix)}'. Give 4 or more of its digits.")
+
+
+def _of_forks(folder: RunFolder) -> list[Path]:
+    return repositories_in(folder.path, "forks/*/public/repo.git")

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from coral.durable import write_whole
 from coral.errors import CoralError
 from coral.sandbox.channel import start_thread
 
@@ -54,10 +55,18 @@ def _gitpython() -> tuple[Any, str]:
 
 
 def make_bare_repository(path: Path) -> None:
+    """Its configuration comes last, so one that a kill or a full disk left half made has none."""
+    if (path / "config").exists():
+        return
     for folder in ("objects/pack", "objects/info", "refs/heads"):
         (path / folder).mkdir(parents=True, exist_ok=True)
     (path / "HEAD").write_text("ref: refs/heads/seed\n")
-    (path / "config").write_text(_CONFIG)
+    write_whole(path / "config", _CONFIG.encode())
+
+
+def repositories_in(folder: Path, pattern: str) -> list[Path]:
+    """Leaves out those that are half made, and so hold nothing."""
+    return [config.parent for config in folder.glob(f"{pattern}/config")]
 
 
 def require_untouched(path: Path) -> None:

@@ -5,6 +5,7 @@ import hashlib
 import io
 import json
 import os
+import resource
 import shutil
 import sqlite3
 import zipfile
@@ -24,6 +25,8 @@ from coral.ledger.chain import canonical, with_identity
 from coral.ledger.replay import rebuild
 from coral.runs import archives
 from coral.runs.folder import RunFolder
+from coral.runs.status import status_of
+from coral.runs.stores import locate
 from coral.sandbox import files
 from coral.sharing.documents import Document
 from coral.store.git import make_bare_repository
@@ -283,6 +286,39 @@ def copied(attested, tmp_path, script=""):
     with contextlib.closing(sqlite3.connect(tmp_path / "copy/ledger.sqlite3")) as database:
         database.executescript(script)
     return api.Run(tmp_path / "copy")
+
+
+@contextlib.contextmanager
+def files_cut_at(size):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@pytest.mark.parametrize("room", [0, 100])
+@pytest.mark.parametrize("place", ["forks/fork_1/public/repo.git", "history/island.git"])
+def test_a_store_that_a_full_disk_left_half_made_spoils_nothing(tmp_path, place, room):
+    make_run(tmp_path / "run")
+    run, store = api.Run(tmp_path / "run"), tmp_path / "run" / place
+    with pytest.raises(OSError), files_cut_at(room):
+        make_bare_repository(store)
+    assert run.verify()["ok"] and locate(run.folder, run.state.run().seed)
+    run.attest(tmp_path / "run.coral")
+    make_bare_repository(store)
+    with files_cut_at(room):
+        make_bare_repository(store)
+    assert not GitStore(store).damage()
+
+
+def test_a_turn_that_was_just_recorded_no_longer_counts_as_running(attested):
+    run, agent = attested.run, attested.run.state.agents()[0].id
+    shown = status_of(run.folder, run.state, {"agents": {}, "grading": [], "running": {agent: 99}})["agents"][
+        0
+    ]
+    assert shown["running"] == shown["mail"]
 
 
 def test_an_outline_cannot_stand_for_the_signed_head(attested, tmp_path):
