@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -56,6 +57,7 @@ while True:
         job.with_suffix(".tmp").rename(job.with_suffix(".code"))
     time.sleep(0.02)
 """
+RUNNING = re.compile(r"Running [\d,]+ agent")  # A set-up step says "Running" too.
 
 
 def eventually(condition, seconds=60):
@@ -207,8 +209,8 @@ class LiveRun:
 
     def _adopt(self, process):
         self.process = process
-        eventually(lambda: "Running " in self.console or process.poll() is not None, 800)
-        assert "Running " in self.console, self.console
+        eventually(lambda: RUNNING.search(self.console) or process.poll() is not None, 800)
+        assert RUNNING.search(self.console), self.console
         eventually(lambda: process.poll() is not None or self.events("run.started"))
 
     @property

@@ -40,7 +40,10 @@ SCRIPTS = {
 def test_the_personal_agent_answers_remembers_reminds_and_improves_its_chat_once_approved(lab, page):
     def answer(seen):
         prompt = next((text for text in reversed(seen.user_texts) if "<coral-turn" in text), "")
-        script = next((script for words, script in SCRIPTS.items() if all(w in prompt for w in words)), None)
+        # A reminder that fired twice can share a turn with the next request, which is the one to act on.
+        script = next(
+            (SCRIPTS[words] for words in reversed(SCRIPTS) if all(w in prompt for w in words)), None
+        )
         if (turn := prompt.partition("<coral-turn")[2][:50]) in prompts or not script:
             return Say()
         prompts[turn] = prompt

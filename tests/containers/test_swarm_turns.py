@@ -98,12 +98,11 @@ def test_a_blocked_agent_holds_up_no_other_and_policies_decide_the_batches(swarm
     queued = [swarm.api.send(["b", "c"], text) for text in ("one", "two")]
     swarm.do("a")
     mail = {agent["id"]: (agent["mail"], agent["running"]) for agent in swarm.status()["agents"]}
-    assert mail == {"a": (0, 0), "b": (3, 1), "c": (3, 1)}
-    assert ["b", "working", "2"] in [
-        [w[0], w[1], w[3]] for w in map(str.split, swarm.coral("status").text.splitlines()[-3:])
-    ]
-    for agent in "bc":
+    rows = [line.split() for line in swarm.coral("status").text.splitlines()[-3:]]
+    for agent in "bc":  # Before anything can fail, since later tests share this swarm.
         swarm.unblock(agent)
+    assert mail == {"a": (0, 0), "b": (3, 1), "c": (3, 1)}
+    assert ["b", "working", "2"] in [[row[0], row[1], row[3]] for row in rows]
     swarm.settle()
     assert [turn["inputEventIds"] for turn in swarm.turns("b")[-2:]] == [[each] for each in queued]
     assert swarm.turns("c")[-1]["inputEventIds"] == queued

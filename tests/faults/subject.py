@@ -14,7 +14,7 @@ from coral.progress import Progress
 from coral.runs.folder import RunFolder
 from tests.faults.leftovers import await_no_process, await_none, stray_files
 from tests.faults.upstream import Upstream
-from tests.lab import containers, eventually
+from tests.lab import RUNNING, containers, eventually
 from tests.models import model_server
 
 _numbers = itertools.count(1)
@@ -64,7 +64,7 @@ class Subject:
         return eventually(holds, seconds)
 
     def await_start(self):
-        self.until(lambda: "Running " in self.console and self.ask("activity"), 800)
+        self.until(lambda: RUNNING.search(self.console) and self.ask("activity"), 800)
 
     def await_progress(self):
         before = self.progress()
