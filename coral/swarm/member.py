@@ -89,7 +89,9 @@ class Member(Duty):
         work = self._checkouts
         if turn.outcome != "cancelled":
             work.collect(sandbox, turn.turn_id)
-        cancelled = turn.outcome == "cancelled" or bool(work.fault and self._is_blameless(sandbox))
+        # A harness can end normally after a full disk has refused its commit.
+        lost_work = work.fault or work.notices()
+        cancelled = turn.outcome == "cancelled" or bool(lost_work and self._is_blameless(sandbox))
         with self._context.ledger.transaction():
             work.compare_drafts()
             if cancelled:

@@ -264,7 +264,10 @@ class Worktree:
 
     def _status(self) -> tuple[str, bool]:
         options = ("--porcelain=v2", "--branch", "--no-ahead-behind", "--untracked-files=normal")
-        lines = self.git("status", *options).split("\n")
+        try:
+            lines = self.git("status", *options).split("\n")
+        except Refused:  # On a full disk Git dies while it refreshes the index, though the clone is sound.
+            lines = self.git("--no-optional-locks", "status", *options).split("\n")
         if not (head := re.fullmatch("# branch.oid ([0-9a-f]{40})", lines[0])):
             raise Refused("HEAD names no commit")
         return head[1], not all(line.startswith("#") for line in lines)

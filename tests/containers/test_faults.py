@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,7 +11,9 @@ from pathlib import Path
 
 import docker
 
+from tests.faults.scenarios import small_disk
 from tests.lab import ROOT, eventually
+from tests.swarms import LiveSwarm, commits, writes
 
 HELD_GRADER = """
     def evaluate(self):
@@ -52,6 +55,24 @@ def test_a_run_outlasts_a_short_loss_of_the_engine(lab):
 def test_a_full_disk_stops_the_run_with_one_message_and_loses_nothing(lab):
     assert faults(lab, "disk")["full disks"] == 2
     assert "min_free_disk" in lab.refusal("start", lab.task(), env={"CORAL_MIN_FREE_DISK": "999999G"})
+
+
+def test_a_turns_commit_is_kept_when_git_cannot_write_its_index(lab):
+    swarm = LiveSwarm(lab)
+    # The older time makes Git want to write the index, and the limit stands for a disk with no room.
+    swarm.do("a", f"{commits('kept')}; touch -d yesterday kept; prlimit --pid 1 --fsize=0:")
+    assert [each["message"] for each in swarm.data("agent.workspace.committed")] == ["kept"]
+
+
+def test_a_turn_that_left_work_uncommitted_on_a_full_disk_is_taken_again(lab, monkeypatch):
+    with small_disk(lab) as (disk, _):
+        monkeypatch.setattr(lab, "folder", disk)
+        swarm = LiveSwarm(
+            lab, env={"CORAL_MIN_FREE_DISK": f"{shutil.disk_usage(disk).free // 1024 - 20_000}K"}
+        )
+        swarm.tell("a", f"{writes('loose', 'LOOSE')}; fallocate -l 24M ~/filler")
+        swarm.wait(1)
+        assert "is full" in swarm.console and swarm.api.state.mailbox_sizes() == {"a": 1}
 
 
 def test_a_run_outlasts_a_model_that_stalls_cuts_streams_or_sends_garbage(lab):

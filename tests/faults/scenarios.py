@@ -128,7 +128,7 @@ def lose_engine(plan):
 def fill_disk(plan):
     for kind in (Task, Swarm):
         with (
-            _small_disk(plan.lab) as (disk, floor),
+            small_disk(plan.lab) as (disk, floor),
             plan.running(kind, parent=disk, env={"CORAL_MIN_FREE_DISK": f"{floor // 1024}K"}) as run,
         ):
             for _ in plan.rounds:
@@ -146,7 +146,7 @@ def fill_disk(plan):
 
 
 @contextlib.contextmanager
-def _small_disk(lab):
+def small_disk(lab):
     """Gives a folder where 64 MiB are too much, and the free space at which a run there is to stop."""
     if os.getuid():  # Only root can mount, so others meet the floor on free space and no failing write.
         with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
