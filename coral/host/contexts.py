@@ -32,6 +32,7 @@ from coral.ledger.lineage import Lineage
 from coral.ledger.writer import Ledger
 from coral.runs.folder import RunFolder
 from coral.runs.status import unrecorded_seconds
+from coral.runs.stores import sweep_stores
 from coral.sandbox.limits import allow_open_files
 from coral.settings import Settings, load_settings
 from coral.store.repository import GitStore
@@ -46,6 +47,7 @@ def reopened(path: Path, ties: Ties = UNTIED) -> Iterator[RunContext]:
     with folder.locked():
         adopt_if_copied(folder)
         check_if_touched(folder)
+        sweep_stores(folder)
         prepare_host(folder, settings)
         with run_context(folder, Engine(settings.runtime), settings, ties) as context:
             _recover(context)

@@ -10,6 +10,15 @@ from coral.store.git import repositories_in
 from coral.store.repository import GitStore
 from coral.text import one_line
 
+# Where Git writes without a quarantine: a pack that is copied to a Fork or an island, and a checkpoint.
+_GITS_DRAFTS = (
+    "forks/*/public/repo.git/objects/pack/tmp_*",
+    "scopes/*/repo.git/objects/pack/tmp_*",
+    "history/*.git/objects/*/tmp_*",
+    "history/*.git/refs/heads/*.lock",
+    "history/*.git/fast_import_crash_*",
+)
+
 
 def store_of(folder: RunFolder, scope: str = "") -> GitStore:
     return GitStore(RunFolder(folder.path, scope).public.store)
@@ -32,6 +41,13 @@ def locate(folder: RunFolder, prefix: str) -> tuple[GitStore, str]:
         if commit := store.find_commit(prefix.strip().lower()):
             return store, commit
     raise Refused(f"No one commit's hash starts with '{one_line(prefix)}'. Give 4 or more of its digits.")
+
+
+def sweep_stores(folder: RunFolder) -> None:
+    """Removes what Git was writing when the disk filled or the machine went down."""
+    for pattern in _GITS_DRAFTS:
+        for draft in folder.path.glob(pattern):
+            draft.unlink(missing_ok=True)
 
 
 def _of_forks(folder: RunFolder) -> list[Path]:

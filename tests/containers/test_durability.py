@@ -60,6 +60,22 @@ def test_resume_and_prune_sweep_up_when_the_janitor_was_killed_too(lab):
     assert bystander.submit({"value.txt": "2"})["score"] == 2
 
 
+def test_resume_removes_the_drafts_that_git_left(lab):
+    run = lab.start(lab.task())
+    run.sh("echo Learnt > $CORAL_PUBLIC/notes/a.md")
+    run.submit({"value.txt": "2"})
+    run.coral("stop")
+    run.wait()
+    names = ("objects/pack/tmp_pack_1", "refs/heads/seed.lock", "fast_import_crash_1")
+    for draft in (drafts := [run.path / "history/main.git" / name for name in names]):
+        draft.touch()
+    run.resume()
+    assert not any(draft.exists() for draft in drafts)
+    run.sh("echo More > $CORAL_PUBLIC/notes/b.md")
+    run.submit({"value.txt": "3"})
+    assert len(run.coral("notes", "--history", "--json").json) == 2
+
+
 def test_a_second_host_is_refused(lab):
     run = lab.start(lab.task())
     assert "already running" in lab.refusal("resume", "--run", run.path)
