@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import functools
 import os
 import resource
@@ -27,6 +28,7 @@ _CONFIG = """\
 [gc]
 \tauto = 0
 """
+_NEARLY_FULL = 1024**2
 
 
 class GitError(CoralError):
@@ -130,6 +132,9 @@ class Git:
             yield process.stdout
             if not process.stdout.read(1) and process.wait():
                 reader.join()
+                # Git's words cannot tell, since a hostile pack can put any path into them.
+                if shutil.disk_usage(self._git_dir).free < _NEARLY_FULL:
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
                 reason = errors.decode(errors="replace").strip() or "it took too long"
                 raise GitError(f"git {arguments[0]} failed: {reason}")
 

@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 import contextlib
-import errno
 import os
 import re
 import shutil
@@ -25,7 +24,6 @@ _MAX_READ = 2 * 1024**2
 _UNPACK_LIMIT = 100
 _ANCESTORS = 100
 _MAX_LISTING = 32 * 1024**2
-_NEARLY_FULL = 1024**2
 
 
 class Change(NamedTuple):
@@ -72,9 +70,6 @@ class GitStore:
                     raise Refused(f"{commit} is not a commit.")
                 _check_tree(git, _changes(git, base, commit), limit)
             except GitError as error:
-                # Git's words cannot tell, since a hostile pack can put any path into them.
-                if shutil.disk_usage(incoming).free < _NEARLY_FULL:
-                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
                 raise Refused(f"Git rejects the commit: {error}") from error
             for store in filter(None, (also, self)):
                 store.link_objects(Path(incoming))

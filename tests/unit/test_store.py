@@ -3,11 +3,12 @@ import os
 import struct
 import tempfile
 import zlib
+from unittest import mock
 
 import pytest
 
 from coral.errors import CoralError, Refused
-from coral.store.git import make_bare_repository
+from coral.store.git import GitError, make_bare_repository
 from coral.store.repository import EMPTY_TREE, GitStore
 from coral.store.seeds import import_checkout, import_seed
 from tests.lab import git, write_files
@@ -199,3 +200,13 @@ def test_a_checkout_is_copied_as_git_would_add_it(tmp_path):
     for folder, expected in (("part", ["kept.log", "moved", "new.txt"]), ("other", ["a"])):
         commit = import_checkout(store, top / folder, lambda _: False)
         assert [change.path for change in store.changes(EMPTY_TREE, commit)] == expected
+
+
+def test_git_failing_on_a_full_disk_is_the_disks_fault_whatever_it_says(store):
+    with pytest.raises(GitError, match="No space left"):
+        store.git.run("cat-file", "-p", "No space left on device")
+    with (
+        mock.patch("shutil.disk_usage", return_value=mock.Mock(free=4096)),
+        pytest.raises(OSError, match="No space left"),
+    ):
+        store.git.run("fast-import", feed=b"unwritable\n")
