@@ -10,7 +10,7 @@ import yaml
 
 from coral.api import Run
 from tests.lab import eventually, write_files
-from tests.models import Calls, Fail, model_server
+from tests.models import Calls, Fail, Say, model_server
 
 # It submits STEP, 2 x STEP and so on.
 CLIMB = (
@@ -119,13 +119,14 @@ def test_all_runs_share_one_budget_and_a_run_that_it_cut_gives_no_figure(lab):
 def test_a_model_server_that_is_down_or_denies_the_model_is_not_the_agents_fault(lab, status):
     lab.task(
         agents={"runtime": "builtin", "model": "local"},
-        run={"stop": {"max_seconds": 3}},
+        run={"stop": {"max_seconds": 120, "max_tokens": 1}},
         at=lab.folder / "t",
     )
     write_suite(lab, tasks=["t"])
-    with model_server(lambda _: Fail(status, headers={"x-should-retry": "false"})) as models:
+    failures = [Fail(status, headers={"x-should-retry": "false"})] * 2
+    with model_server(lambda _: failures.pop() if failures else Say()) as models:
         (row,) = lab.coral("bench", "suite.yaml", "--json", env=models.env, code=None).json["results"]
-    assert not row["agent_faults"] and row["infrastructure_faults"]["model_server"] > 1
+    assert not row["agent_faults"] and row["infrastructure_faults"]["model_server"] == 2
 
 
 @pytest.mark.parametrize(
