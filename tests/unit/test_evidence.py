@@ -315,9 +315,8 @@ def test_a_store_that_a_full_disk_left_half_made_spoils_nothing(tmp_path, place,
 
 def test_a_turn_that_was_just_recorded_no_longer_counts_as_running(attested):
     run, agent = attested.run, attested.run.state.agents()[0].id
-    shown = status_of(run.folder, run.state, {"agents": {}, "grading": [], "running": {agent: 99}})["agents"][
-        0
-    ]
+    activity = {"agents": {}, "grading": [], "running": {agent: 99}}
+    shown = status_of(run.folder, run.state, activity)["agents"][0]
     assert shown["running"] == shown["mail"]
 
 
