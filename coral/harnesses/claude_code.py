@@ -32,7 +32,7 @@ class ClaudeCode(Harness):
     aliases = ("claude", "claude-code")
     default_model = "sonnet"
     options = ("add_dirs",)
-    install = Install("pip", "claude-agent-sdk==0.2.206", "$here/claude_agent_sdk/_bundled/claude")
+    install = Install("pip", "claude-agent-sdk==0.2.207", "$here/claude_agent_sdk/_bundled/claude")
     login = Login("CLAUDE_CODE_OAUTH_TOKEN", ["api.anthropic.com"], optional=True)
     executable = "claude"
     folder = ".claude"
