@@ -3,6 +3,7 @@
 # An earlier step may have left files of another version.
 find /opt/coral/lib -type f | grep -vxFf /opt/coral/library.txt | xargs rm -f
 /opt/coral/python -I -S -m compileall -q -f --invalidation-mode unchecked-hash /opt/coral/lib
+/opt/coral/python -I -S -c 'import sys; sys.path.insert(0, "/opt/coral/lib"); from coral.sandbox import launch; launch.gather()'
 cp /opt/coral/lib/coral/sandbox/agent/client.py /opt/coral/bin/coral
 sed -i "/^[^:]*:[^:]*:$1:/d" /etc/passwd
 echo "coral:x:$1:$2::/home/coral:/bin/bash" >> /etc/passwd

@@ -10,9 +10,6 @@ import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
-
 from coral.context import RunContext
 from coral.engine import disk
 from coral.engine.client import EngineError
@@ -84,6 +81,9 @@ class Packages:
 
 
 def by_name(words: Sequence[str]) -> dict[str, str]:
+    from packaging.requirements import InvalidRequirement, Requirement
+    from packaging.utils import canonicalize_name
+
     found: dict[str, str] = {}
     for word in words:
         try:

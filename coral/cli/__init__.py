@@ -72,7 +72,7 @@ def _put_off_collecting() -> None:
     """Collecting garbage takes a tenth of the time that imports do, but a long run must not hoard it."""
     timer = threading.Timer(2, gc.set_threshold, gc.get_threshold())
     timer.daemon = True
-    gc.set_threshold(50_000)
+    gc.set_threshold(500_000)
     timer.start()
     atexit.register(gc.freeze)  # Else exiting would take a sixth as long as the imports did.
 

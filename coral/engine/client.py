@@ -206,6 +206,10 @@ class Engine:
             found for found in self.containers(label) if is_abandoned(found["Labels"].get(HOST_LABEL, ""))
         ]
 
+    def await_removal(self, container: str, seconds: float) -> None:
+        with contextlib.suppress(EngineError), self.calling("wait for a container"):
+            self.api.wait(container, timeout=seconds, condition="removed")
+
     def remove_container(self, container: str) -> None:
         """Returns once it is gone, even if the engine had begun to remove it by itself."""
         self.patiently(lambda: self._remove_container(container))

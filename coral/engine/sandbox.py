@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import IO, TYPE_CHECKING, Any, cast
 
 from coral.engine.client import Engine, EngineError
-from coral.engine.spec import Spec, container_config
+from coral.engine.spec import Kind, Spec, container_config
 from coral.sandbox.channel import Channel, Stream, start_thread
 from coral.sandbox.wire import CHUNK, Malformed, Wire
 from coral.text import format_size
@@ -27,6 +27,7 @@ _ATTACH_HEADER = struct.Struct(">BxxxI")
 _STDOUT = 1
 _MEASURE_LASTS = 15
 _CAUSE_SECONDS = 10
+_LEAVING_SECONDS = 0.5
 _EXIT_BY_SIGKILL = "137"
 
 
@@ -169,6 +170,9 @@ class Sandbox:
         """Returns once the container is gone."""
         self.stop()
         try:
+            if self.stopped is FINISHED and self.spec.kind is Kind.SANDBOX:
+                # It ends with its input, which costs the engine less than a kill does.
+                self._engine.await_removal(self.id, _LEAVING_SECONDS)
             self._engine.remove_container(self.id)
         finally:
             self._reader.join()

@@ -6,8 +6,6 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic_core import from_json, to_json
-
 from coral.gateway.apis import CHAT, RESEARCH_FIELDS, RESEARCH_TOOLS, Api
 from coral.text import one_line
 
@@ -42,7 +40,15 @@ class Screened:
 
 
 def screen(api: Api, raw: bytes, models: Collection[str], research: bool) -> Screened:
-    sent = _parse(raw)
+    try:
+        return _screen(api, _parse(raw), models, research)
+    except RecursionError as error:
+        raise Rejection(400, "The request is nested too deep.") from error
+
+
+def _screen(api: Api, sent: dict[str, Any], models: Collection[str], research: bool) -> Screened:
+    import msgspec
+
     model = sent.get("model")
     if not isinstance(model, str) or model not in models:
         allowed = f"Use {' or '.join(sorted(models))}." if models else "The task must set agents.model."
@@ -72,7 +78,7 @@ def screen(api: Api, raw: bytes, models: Collection[str], research: bool) -> Scr
     limits = [body[name] for name in _OUTPUT_LIMITS if type(body.get(name)) is int and body[name] > 0]
     return Screened(
         # Written anew, so that the upstream cannot read it differently, as with a repeated key.
-        to_json(body),
+        msgspec.json.encode(body),
         model,
         min(max(limits, default=UNSTATED_OUTPUT), 10**7),
         one_line(str(body.get("service_tier") or ""), 20),
@@ -83,11 +89,13 @@ def screen(api: Api, raw: bytes, models: Collection[str], research: bool) -> Scr
 
 
 def _parse(raw: bytes) -> dict[str, Any]:
+    import msgspec
+
     # Parsed, a list of empty lists takes twenty times its size.
     if len(raw) > MAX_VALUES and sum(map(raw.count, b",[{")) > MAX_VALUES:
         raise Rejection(413, f"The request holds more than {MAX_VALUES:,} values.")
     try:
-        sent = from_json(raw, allow_inf_nan=False)
+        sent = msgspec.json.decode(raw)
     except ValueError as error:
         raise Rejection(400, f"The request is not JSON: {error}.") from error
     if not isinstance(sent, dict):

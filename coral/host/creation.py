@@ -34,7 +34,6 @@ from coral.store.bundles import import_bundle
 from coral.store.git import make_bare_repository
 from coral.store.repository import EMPTY_TREE, GitStore
 from coral.store.seeds import import_checkout, import_seed, import_workspace
-from coral.swarm.proposing import bootstrap
 
 _NEVER_COPIED = {".git", ".venv", ".env", "__pycache__"}
 
@@ -108,6 +107,8 @@ def make_blank(folder: RunFolder, definition: Definition, seed: str, grants: Map
 
 def deploy(folder: RunFolder, snapshot: Snapshot, grants: Mapping[str, How]) -> None:
     """Each agent has a seed of its own, so the run's is empty."""
+    from coral.swarm.proposing import bootstrap
+
     store = _lay_out(folder)
     seed = import_seed(store, None, None, lambda _: bool)
     _keep_seed(folder)

@@ -156,6 +156,22 @@ def test_anthropics_counts_add_the_cache_and_a_compaction_round():
     assert cost_of("claude-sonnet-4-5", meter.usage()) == pytest.approx(listed / 1e6)
 
 
+def test_a_request_keeps_its_numbers_and_characters():
+    schema = {"maximum": 2**70, "minimum": -0.1, "title": "\0\u2028\U0001f600"}
+    assert passed(CHAT, tools=[{**OWN, "parameters": schema}])["tools"][0]["parameters"] == schema
+
+
+@pytest.mark.parametrize(
+    "value",
+    [b"NaN", b"1e999", b'"\\ud800"', b'"\xff"', b"[" * 500_000, b'[{"name":"a","tools":' * 50_000],
+    ids=lambda value: repr(value[:9]),
+)
+def test_a_request_that_is_not_plain_json_is_rejected(value):
+    with pytest.raises(Rejection) as rejection:
+        screen(CHAT, b'{"model": "m", "tools": [{"name": "a", "parameters": %s}]}' % value, ["m"], False)
+    assert rejection.value.status == 400
+
+
 def test_a_stream_with_no_count_is_estimated_from_its_text():
     meter = metered(CHAT, *[{"choices": [{"delta": {"content": "x" * 30}}]}] * 10)
     assert not meter.exact and meter.usage().output == 100
