@@ -48,7 +48,9 @@ def is_within(path: str, folder: str) -> bool:
 def python_command(module: str, *arguments: str, packages: bool = False) -> list[str]:
     """The command that calls a sandbox module's `main`, with or without the task's packages."""
     python = [ENVIRONMENT_PYTHON, "-I"] if packages else [SYSTEM_PYTHON, "-I", "-S"]
-    code = f"import sys; sys.path.insert(0, {LIBRARY!r}); from coral.sandbox.launch import run; run({module!r})"
+    code = (
+        f"import sys; sys.path.insert(0, {LIBRARY!r}); from coral.sandbox.launch import run; run({module!r})"
+    )
     return [*python, "-B", "-c", code, *arguments]
 
 

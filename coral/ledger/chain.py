@@ -8,10 +8,12 @@ from typing import Any
 
 Envelope = dict[str, Any]
 
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False, check_circular=False)
+
 
 def canonical(value: object) -> str:
     """Compact ASCII JSON with sorted keys."""
-    return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False)
+    return _CANONICAL.encode(value)
 
 
 def with_identity(envelope: Envelope) -> Envelope:

@@ -107,7 +107,7 @@ def named_commits(envelope: Envelope) -> Iterator[tuple[str | None, str]]:
 def _empty(path: Path | str = "") -> sqlite3.Connection:
     # An empty name gives a temporary database, which spills to disk only when it is large.
     database = sqlite3.connect(path)
-    database.executescript(f"PRAGMA synchronous = OFF; PRAGMA cache_size = -32000; {schema.SCHEMA}")
+    database.executescript(f"PRAGMA synchronous = OFF; PRAGMA cache_size = -128000; {schema.SCHEMA}")
     return database
 
 

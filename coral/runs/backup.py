@@ -9,7 +9,7 @@ import shutil
 import sqlite3
 import stat
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from coral.errors import CoralError
@@ -20,6 +20,8 @@ from coral.runs.folder import RunFolder
 from coral.sandbox.files import MAX_DEPTH
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_NEW = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+_Parts = tuple[str, ...]
 
 
 def back_up(folder: RunFolder, target: Path) -> list[str]:
@@ -44,75 +46,81 @@ def back_up(folder: RunFolder, target: Path) -> list[str]:
             state = State(fresh)
             own = {path.name for path in (folder.signed_head, folder.seal, folder.scratch, folder.origin)}
 
-            def skip(path: Path) -> bool:
-                if len(path.parts) == 1:
-                    return path.name in own or path.name.startswith(folder.ledger.name)
-                is_public = path.parent.parent.name == "public" or path.parts[::3] == ("scopes", path.name)
-                if "agents" in path.parts[:3] or not is_public:
+            def skip(parts: _Parts) -> bool:
+                if len(parts) == 1:
+                    return parts[0] in own or parts[0].startswith(folder.ledger.name)
+                is_public = parts[-3:-2] == ("public",) or parts[::3] == ("scopes", parts[-1])
+                if "agents" in parts[:3] or not is_public:
                     return False
                 # With no marker, a head's folder is written afresh. A later attempt must not be shown.
-                is_later = path.parent.name == "attempts" and not state.attempt(path.stem)
-                return is_later or (path.parent.name in ("heads", "plugins") and path.suffix == ".commit")
+                stem, suffix = os.path.splitext(parts[-1])
+                is_later = parts[-2] == "attempts" and not state.seq_of(stem, "seq")
+                return is_later or (parts[-2] in ("heads", "plugins") and suffix == ".commit")
 
-            unread = _copy_folder(None, str(folder.path), copy.path, Path(), skip)
+            with _opened(copy.path, _FOLDER) as new, _opened(folder.path, _FOLDER) as old:
+                unread = _copy_folder(old, new, (), skip)
         os.sync()
         copy.path.replace(target)
     return unread
 
 
-def _copy_folder(
-    parent: int | None, name: str, target: Path, at: Path, skip: Callable[[Path], bool]
-) -> list[str]:
-    """By descriptors, since a sandbox may be swapping folders for links meanwhile."""
-    unread, folder = [], os.open(name, _FOLDER, dir_fd=parent)
+@contextlib.contextmanager
+def _opened(name: Path | str, flags: int, folder: int | None = None) -> Iterator[int]:
+    descriptor = os.open(name, flags, 0o600, dir_fd=folder)
     try:
-        for inner in sorted(os.listdir(folder), key=lambda each: each == "objects"):
-            try:
-                if not skip(at / inner):
-                    unread += _copy_entry(folder, inner, target / inner, at / inner, skip)
-            except FileNotFoundError:
-                pass
-            except OSError as error:
-                if is_disk_full(error):
-                    raise
-                unread.append(str(at / inner))
+        yield descriptor
     finally:
-        os.close(folder)
+        os.close(descriptor)
+
+
+def _copy_folder(source: int, target: int, at: _Parts, skip: Callable[[_Parts], bool]) -> list[str]:
+    """By descriptors, since a sandbox may be swapping folders for links meanwhile."""
+    unread = []
+    for name in sorted(os.listdir(source), key=lambda each: each == "objects"):
+        try:
+            if not skip(inner := (*at, name)):
+                unread += _copy_entry(source, target, inner, skip)
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            if is_disk_full(error):
+                raise
+            unread.append("/".join(inner))
     return unread
 
 
-def _copy_entry(folder: int, name: str, target: Path, at: Path, skip: Callable[[Path], bool]) -> list[str]:
-    unread, pinned = [], os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)
-    try:
+def _copy_entry(source: int, target: int, at: _Parts, skip: Callable[[_Parts], bool]) -> list[str]:
+    unread, name = [], at[-1]
+    with _opened(name, os.O_PATH | os.O_NOFOLLOW, source) as pinned:
         status = os.fstat(pinned)
         if stat.S_ISDIR(status.st_mode):
-            target.mkdir()
-            unread = _copy_folder(folder, name, target, at, skip) if len(at.parts) < MAX_DEPTH else [str(at)]
+            os.mkdir(name, dir_fd=target)
+            with _opened(name, _FOLDER, target) as new, _opened(".", _FOLDER, pinned) as old:
+                unread = _copy_folder(old, new, at, skip) if len(at) < MAX_DEPTH else ["/".join(at)]
         elif stat.S_ISLNK(status.st_mode):
-            target.symlink_to(os.readlink("", dir_fd=pinned))
+            os.symlink(os.readlink("", dir_fd=pinned), name, dir_fd=target)
         elif stat.S_ISREG(status.st_mode):
-            _copy_file(f"/proc/self/fd/{pinned}", target)
+            with _opened(f"/proc/self/fd/{pinned}", os.O_RDONLY) as old, _opened(name, _NEW, target) as new:
+                _copy_file(old, new, status.st_size)
         else:
             return []
-    finally:
-        os.close(pinned)
     if os.getuid() == 0:
-        os.lchown(target, status.st_uid, status.st_gid)
+        os.chown(name, status.st_uid, status.st_gid, dir_fd=target, follow_symlinks=False)
     if not stat.S_ISLNK(status.st_mode):
-        target.chmod(status.st_mode & 0o777)
-        os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
+        os.chmod(name, status.st_mode & 0o777, dir_fd=target)
+        os.utime(name, ns=(status.st_atime_ns, status.st_mtime_ns), dir_fd=target)
     return unread
 
 
-def _copy_file(source: str, target: Path) -> None:
+def _copy_file(old: int, new: int, size: int) -> None:
     """Holes stay holes. They cost a sandbox none of its disk, and written out they could fill this one."""
-    with open(source, "rb", 0) as old, target.open("wb", 0) as new:
-        size, start = os.fstat(old.fileno()).st_size, 0
-        try:
-            while (start := old.seek(start, os.SEEK_DATA)) < size:
-                length = min(old.seek(new.seek(start), os.SEEK_HOLE), size) - start
-                start += os.sendfile(new.fileno(), old.fileno(), start, length)
-        except OSError as error:
-            if error.errno != errno.ENXIO:  # There is no more data.
-                raise
-        new.truncate(size)
+    written = 0
+    try:
+        while written < size and (start := os.lseek(old, written, os.SEEK_DATA)) < size:
+            length = min(os.lseek(old, start, os.SEEK_HOLE), size) - start
+            written = os.lseek(new, start, os.SEEK_SET) + os.sendfile(new, old, start, length)
+    except OSError as error:
+        if error.errno != errno.ENXIO:  # There is no more data.
+            raise
+    if written < size:
+        os.ftruncate(new, size)

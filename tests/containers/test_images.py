@@ -161,3 +161,15 @@ def test_prune_lists_only_corals_unused_images_and_removes_stale_ones(lab, clien
     assert all(name.startswith("coral-cache:") for name in listed) and not in_use & set(listed)
     lab.coral("prune")
     assert not client.api.images(f"coral-cache:{tag}") and client.api.inspect_image(image)
+
+
+def test_gathered_modules_show_their_source_and_hide_none_of_a_submissions(lab):
+    grader = """
+        def evaluate(self):
+            import inspect
+            found = [type(json.__loader__).__name__, inspect.getsource(json.loads)[:9]]
+            return self.score(self.submission.call("s.py", "f"), feedback=" ".join(found))
+    """
+    seed = {"seed/s.py": "import random\ndef f(): return random.OWN", "seed/random.py": "OWN = 7"}
+    result = lab.validate(lab.task(grader, seed))
+    assert (result["score"], result["feedback"]) == (7, "_Gathered def loads")
