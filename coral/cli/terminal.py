@@ -85,6 +85,7 @@ def confirm(question: str) -> bool:
 
 @contextlib.contextmanager
 def session(yes: bool = False, grants: list[str] | None = None) -> Iterator[tuple[Consent, LineProgress]]:
+    _import_structlog_alone()
     progress = SpinnerProgress() if _has_screen() else LineProgress()
 
     def ask(listing: str) -> bool:
@@ -99,6 +100,15 @@ def session(yes: bool = False, grants: list[str] | None = None) -> Iterator[tupl
         yield Consent(yes, grants or (), ask if can_ask else None), progress
     finally:
         progress.pause()
+
+
+def _import_structlog_alone() -> None:
+    """It loads rich if it can, for a renderer that coral does not use. That is a tenth of all imports."""
+    if "rich" not in sys.modules:
+        sys.modules["rich"] = None  # type: ignore[assignment]
+        import structlog  # noqa: F401
+
+        del sys.modules["rich"]
 
 
 def _wake_at_signals() -> None:

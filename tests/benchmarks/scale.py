@@ -44,6 +44,12 @@ def record_growth(title, small, large):
     record(title, large * 1000, "ms", small * 1000, "10x", large <= 10 * small)
 
 
+def cache_files(folder):
+    """Else a small run would be read from memory, and a large one from the disk."""
+    subprocess.run(["find", folder, "-type", "f", "-exec", "cat", "{}", "+"], stdout=subprocess.DEVNULL)
+    os.sync()
+
+
 def bench_agents(lab):
     def run_with(count):
         run = lab.start(task, f"agents.count={count}")
@@ -146,6 +152,8 @@ def bench_commands(lab):
             "verify an archive": ["verify", archive],
             "backup": ["backup", lab.folder / f"copy-{size}", "--run", run.path],
         }.items():
+            if title in ("verify", "attest", "backup"):
+                cache_files(run.path)
             measured.setdefault(title, []).append(
                 seconds_for(lambda arguments=arguments: lab.coral(*arguments))
             )
