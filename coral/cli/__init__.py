@@ -70,7 +70,12 @@ def _root(
 
 def _put_off_collecting() -> None:
     """Collecting garbage takes a tenth of the time that imports do, but a long run must not hoard it."""
-    timer = threading.Timer(2, gc.set_threshold, gc.get_threshold())
+
+    def collect_again(*threshold: int) -> None:
+        gc.freeze()  # Nearly all so far is modules, which no collection need look through.
+        gc.set_threshold(*threshold)
+
+    timer = threading.Timer(2, collect_again, gc.get_threshold())
     timer.daemon = True
     gc.set_threshold(500_000)
     timer.start()

@@ -9,6 +9,7 @@ import re
 import socket
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import urllib3
 from urllib3.exceptions import ConnectTimeoutError, HTTPError, ProtocolError, ProxyError, SSLError
@@ -18,13 +19,15 @@ from coral.errors import CoralError
 from coral.gateway import apis
 from coral.gateway.budget import Budget, Call
 from coral.gateway.caller import MAX_REQUEST, Caller
-from coral.gateway.http import Client, Request
 from coral.gateway.metering import Meter
 from coral.gateway.screening import Rejection, Screened, screen
 from coral.gateway.upstreams import Upstream
 from coral.sandbox.channel import Stream
 from coral.sandbox.wire import CHUNK
 from coral.text import one_line
+
+if TYPE_CHECKING:
+    from coral.gateway.http import Client, Request
 
 MAX_ANSWER = 32 * 1024**2
 """For an answer that is not streamed, and for one event of a stream."""
@@ -52,6 +55,8 @@ class Gateway:
 
     def handler(self, caller: Caller) -> Handler:
         def serve(stream: Stream, _request: object) -> None:
+            from coral.gateway.http import Client
+
             client = Client(stream)
             while self._serve_one(caller, client):
                 pass

@@ -13,9 +13,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
 from coral.context import RunContext
 from coral.sandbox import files
 
@@ -50,11 +47,8 @@ class Needs:
             wanted = self._definition.sandbox.python
             return wanted if wanted and (self._definition.base_image or wanted != _BASE_PYTHON) else None
         pinned = re.match(r"\D*(3\.1\d)", self._read_seed(".python-version"))
-        allowed = SpecifierSet()
-        with contextlib.suppress(InvalidSpecifier):
-            allowed = SpecifierSet(str(self._project.get("requires-python", "")))
-        fitting = (each for each in _PYTHONS if f"{each}.5" in allowed or f"{each}.99" in allowed)
-        wanted = pinned[1] if pinned else next(fitting, _BASE_PYTHON)
+        required = str(self._project.get("requires-python", ""))
+        wanted = pinned[1] if pinned else _python_that_fits(required) if required else _BASE_PYTHON
         return None if wanted == _BASE_PYTHON else wanted
 
     def python_like(self, locked: str) -> str | None:
@@ -145,8 +139,22 @@ def _requirements_in(words: list[str], folder: Path) -> Iterator[str]:
             yield word
 
 
+def _python_that_fits(required: str) -> str:
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+    try:
+        allowed = SpecifierSet(required)
+    except InvalidSpecifier:
+        return _BASE_PYTHON
+    return next(
+        (each for each in _PYTHONS if f"{each}.5" in allowed or f"{each}.99" in allowed), _BASE_PYTHON
+    )
+
+
 def _from_index(texts: list[Any]) -> Iterator[str]:
     for text in texts:
+        from packaging.requirements import InvalidRequirement, Requirement
+
         with contextlib.suppress(InvalidRequirement):
             if not (requirement := Requirement(str(text))).url and requirement.name.lower() != "coral":
                 yield str(requirement)

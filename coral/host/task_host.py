@@ -40,6 +40,7 @@ from coral.text import one_line
 from coral.types import Attempt
 
 MAX_GRADER_ERRORS = 20
+_HEAD_START_SECONDS = 0.25
 
 
 def grade_seed(context: RunContext, grader: Grader, progress: Progress) -> Attempt:
@@ -147,8 +148,10 @@ class TaskHost(Host):
             self.context.fail(CoralError(f"{problem} See why with: coral show {event.commit_hash[:12]}"))
 
     def _warm_grader(self) -> None:
-        self._team.await_sandboxes()  # They come first for the processor.
-        self._grader.tidy()
+        """The agents' sandboxes and programs come first for the processor."""
+        self._team.await_sandboxes()
+        if not self.context.ending.wait(Haste.DRAIN, _HEAD_START_SECONDS):
+            self._grader.tidy()
 
     def _wind_down(self) -> None:
         ending = self.context.ending

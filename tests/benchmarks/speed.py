@@ -286,7 +286,7 @@ def bench_start(lab):
     image = lab.start(task).events("run.started")[0]["data"]["images"]["command"]
     lab.close()
     spent, floors = [], []
-    for number in range(7):
+    for number in range(9):
         path, started = lab.folder / f"started-{number}", time.time()
         lab.spawn("start", task, "--run", path)
         time.sleep(3)  # Polling would take processor time from what is being timed.
