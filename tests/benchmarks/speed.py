@@ -282,7 +282,7 @@ def bench_rate(lab):
 
 
 def bench_start(lab):
-    task = lab.task(NO_OP, agent="touch ~/running; exec sleep 600", agents={"count": 8})
+    task = lab.task(NO_OP, agent=": > ~/running; exec sleep 600", agents={"count": 8})
     image = lab.start(task).events("run.started")[0]["data"]["images"]["command"]
     lab.close()
     spent, floors = [], []
