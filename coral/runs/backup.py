@@ -92,15 +92,15 @@ def _copy_folder(source: int, target: int, at: _Parts, skip: Callable[[_Parts], 
 def _copy_entry(source: int, target: int, at: _Parts, skip: Callable[[_Parts], bool]) -> list[str]:
     unread, name = [], at[-1]
     with _opened(name, os.O_PATH | os.O_NOFOLLOW, source) as pinned:
-        status = os.fstat(pinned)
+        status, itself = os.fstat(pinned), f"/proc/self/fd/{pinned}"
         if stat.S_ISDIR(status.st_mode):
             os.mkdir(name, dir_fd=target)
-            with _opened(name, _FOLDER, target) as new, _opened(".", _FOLDER, pinned) as old:
+            with _opened(name, _FOLDER, target) as new, _opened(itself, os.O_RDONLY) as old:
                 unread = _copy_folder(old, new, at, skip) if len(at) < MAX_DEPTH else ["/".join(at)]
         elif stat.S_ISLNK(status.st_mode):
             os.symlink(os.readlink("", dir_fd=pinned), name, dir_fd=target)
         elif stat.S_ISREG(status.st_mode):
-            with _opened(f"/proc/self/fd/{pinned}", os.O_RDONLY) as old, _opened(name, _NEW, target) as new:
+            with _opened(itself, os.O_RDONLY) as old, _opened(name, _NEW, target) as new:
                 _copy_file(old, new, status.st_size)
         else:
             return []

@@ -8,6 +8,8 @@ import os
 import resource
 import shutil
 import sqlite3
+import subprocess
+import sys
 import zipfile
 from unittest import mock
 
@@ -437,3 +439,17 @@ def test_a_backup_keeps_a_files_holes(attested, tmp_path):
     kept = tmp_path / "backup/public/notes/sparse"
     assert kept.read_bytes() == b"a".ljust(2**24, b"\0") + b"b".ljust(2**24, b"\0")
     assert kept.stat().st_blocks < 1000 and api.Run(tmp_path / "backup").verify()["ok"]
+
+
+def test_a_backup_keeps_modes_times_and_links_and_names_what_it_cannot_read(attested, tmp_path):
+    path = copied(attested, tmp_path).folder.path
+    notes, kept = path / "public/notes", tmp_path / "backup/public/notes"
+    (notes / "closed").mkdir(0o644), (notes / "link").symlink_to("/nowhere"), os.mkfifo(notes / "pipe")
+    (notes / "tool").touch(0o700), os.utime(notes / "tool", (5, 5)), (notes / "secret").touch(0)
+    as_a_user = ["setpriv", "--inh-caps=-all", "--bounding-set=-all"] * (os.getuid() == 0)
+    script = "import os, sys; os.sync = int; from coral.api import Run; "
+    script += "print(Run(sys.argv[1]).back_up(sys.argv[2]))"
+    said = subprocess.check_output([*as_a_user, sys.executable, "-c", script, path, tmp_path / "backup"])
+    assert said == b"['public/notes/secret']\n" and not (kept / "pipe").exists()
+    assert [(kept / name).stat().st_mode & 0o777 for name in ("closed", "tool")] == [0o644, 0o700]
+    assert (kept / "tool").stat().st_mtime == 5 and os.readlink(kept / "link") == "/nowhere"
