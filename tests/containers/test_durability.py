@@ -50,13 +50,15 @@ def test_resume_and_prune_sweep_up_when_the_janitor_was_killed_too(lab):
         (stubborn,) = (container["Id"] for container in run.containers("agent"))
         subprocess.run(["pkill", "-KILL", "-P", str(run.process.pid), "-f", "coral-janitor"], check=True)
         run.process.kill(), run.process.wait()
-        eventually(lambda stubborn=stubborn: [c["Id"] for c in run.containers()] == [stubborn])
+        time.sleep(1)
+        left = {c["Id"] for c in run.containers()}  # A spare grader too, if the kill came before its start.
+        assert stubborn in left
         if sweep == "resume":
             run.resume()
         else:
             assert stubborn[:12] in lab.coral("prune", "--dry-run").text and run.containers()
             lab.coral("prune")
-        assert stubborn not in [container["Id"] for container in run.containers()]
+        eventually(lambda left=left: left.isdisjoint(c["Id"] for c in run.containers()), 10)
     assert bystander.submit({"value.txt": "2"})["score"] == 2
 
 
