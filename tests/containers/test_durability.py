@@ -48,17 +48,17 @@ def test_resume_and_prune_sweep_up_when_the_janitor_was_killed_too(lab):
     for sweep in ("resume", "prune"):
         run.sh("exec 9> /proc/1/fd/3; setsid sleep 999 &")
         (stubborn,) = (container["Id"] for container in run.containers("agent"))
+        # A spare grader that is made but not yet started would never exit either.
+        eventually(lambda: [c["State"] for c in run.containers("grader")] == ["running"])
         subprocess.run(["pkill", "-KILL", "-P", str(run.process.pid), "-f", "coral-janitor"], check=True)
         run.process.kill(), run.process.wait()
-        time.sleep(1)
-        left = {c["Id"] for c in run.containers()}  # A spare grader too, if the kill came before its start.
-        assert stubborn in left
+        eventually(lambda stubborn=stubborn: [c["Id"] for c in run.containers()] == [stubborn])
         if sweep == "resume":
             run.resume()
         else:
             assert stubborn[:12] in lab.coral("prune", "--dry-run").text and run.containers()
             lab.coral("prune")
-        eventually(lambda left=left: left.isdisjoint(c["Id"] for c in run.containers()), 10)
+        assert stubborn not in [container["Id"] for container in run.containers()]
     assert bystander.submit({"value.txt": "2"})["score"] == 2
 
 
