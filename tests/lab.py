@@ -34,6 +34,12 @@ _PASSED_ON = (
     "NO_PROXY",
 )
 
+# Those that import much. The rest are quick, and always start from nothing.
+_PRELOADABLE = {
+    *("start", "create", "resume", "validate", "inspect", "ui", "serve", "bench", "fork", "approve", "deny"),
+    *("verify", "attest", "reproduce", "regrade", "invalidate", "holdout"),
+}
+
 READS_VALUE = """
     def evaluate(self):
         return float(Path(self.codebase_path, "value.txt").read_text())
@@ -109,8 +115,9 @@ class Output:
 
 
 class Lab:
-    def __init__(self, folder, cache):
+    def __init__(self, folder, cache, preloaded=None):
         self.folder = folder
+        self._preloaded = preloaded
         self.command = CORAL
         self.env = {name: value for name, value in os.environ.items() if name.upper().startswith(_PASSED_ON)}
         self.env.setdefault("DOCKER_CONFIG", str(Path.home() / ".docker"))
@@ -142,11 +149,18 @@ class Lab:
         )
         return folder
 
+    def _launcher(self, arguments, env):
+        """A fork takes no wrapper or options for Python, and has no pipes for a detached run to let go of."""
+        is_plain = self.command == CORAL and not any(name.startswith("PYTHON") for name in env)
+        is_slow = not _PRELOADABLE.isdisjoint(arguments[:1]) and {"--detach", "-d"}.isdisjoint(arguments)
+        return (is_plain and is_slow and self._preloaded) or subprocess
+
     def coral(self, *arguments, code=0, env=None, cwd=None, seconds=600, typed=""):
-        result = subprocess.run(
+        env = {**self.env, **(env or {})}
+        result = self._launcher(arguments, env).run(
             [*self.command, *map(str, arguments)],
             cwd=cwd or self.folder,
-            env={**self.env, **(env or {})},
+            env=env,
             input=typed,
             capture_output=True,
             text=True,
@@ -171,13 +185,13 @@ class Lab:
         return result.json
 
     def spawn(self, *arguments, env=None):
-        log = self.folder / f"console-{next(self._numbers)}.log"
-        with log.open("w") as console:
-            process = subprocess.Popen(
+        log, env = self.folder / f"console-{next(self._numbers)}.log", {**self.env, **(env or {})}
+        with log.open("w") as console, open(os.devnull) as nothing:
+            process = self._launcher(arguments, env).Popen(
                 [*self.command, *map(str, arguments)],
                 cwd=self.folder,
-                env={**self.env, **(env or {})},
-                stdin=subprocess.DEVNULL,
+                env=env,
+                stdin=nothing,
                 stdout=console,
                 stderr=console,
                 start_new_session=True,

@@ -35,6 +35,8 @@ jobs:
       - if: github.event_name == 'schedule'
         run: pip install uv && scripts/lock --upgrade
       - run: .ci/run
+        env:
+          PYTEST_ADDOPTS: ${{ github.event_name == 'schedule' && '--no-preload' || '' }}
 
   audit:
     runs-on: ubuntu-24.04
