@@ -125,7 +125,7 @@ def bench_commands(lab):
     run = lab.start(lab.task(NO_OP))
     run.submit({"value.txt": "2"})
     run.coral("stop")
-    measured = {}
+    measured, copies = {}, []
     for size in (1_000, 10_000, 100_000):
         head, archive = grow(run.path, size), lab.folder / f"{size}.coral"
         run.coral("resume", "run.stop.max_seconds=0.001")
@@ -157,6 +157,10 @@ def bench_commands(lab):
             measured.setdefault(title, []).append(
                 seconds_for(lambda arguments=arguments: lab.coral(*arguments))
             )
+        cache_files(run.path)
+        copy = ["sh", "-ec", 'cp -a "$@"; sync', "sh", run.path, lab.folder / f"plain-{size}"]
+        copies.append(seconds_for(lambda copy=copy: subprocess.run(copy, check=True)))
+    record("cp -a of the run at 100,000 (floor: 10,000)", copies[2] * 1000, "ms", copies[1] * 1000)
     for title, (small, middle, large) in measured.items():
         record(f"{title} at 1,000 attempts", small * 1000, "ms")
         record_growth(f"{title} at 100,000 (floor: 10,000)", middle, large)
